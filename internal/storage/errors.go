@@ -4,14 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
 // The errors that the root package exports, and ErrReadOnly.
 var (
-	ErrCorrupt  = errors.New("idemstore: file is damaged")
-	ErrLocked   = errors.New("idemstore: store is locked")
-	ErrClosed   = errors.New("idemstore: store is closed")
-	ErrReadOnly = errors.New("idemstore: store is open read-only")
+	ErrCorrupt  = storeerr.ErrCorrupt
+	ErrLocked   = storeerr.ErrLocked
+	ErrClosed   = storeerr.ErrClosed
+	ErrReadOnly = storeerr.ErrReadOnly
 )
 
 var (
