@@ -84,6 +84,9 @@ func (s *Store) retry(ctx context.Context, k storage.Key, wait bool, e *entry, t
 		case busy.changed != nil:
 			err = s.awaitWrite(ctx, busy)
 		case wait && e.state == InProgress && errors.Is(err, ErrInProgress):
+			if s.isOwnKey(ctx, k.Name()) {
+				return errOwnKey
+			}
 			err = s.awaitClaim(ctx, k.Name(), e.Owner, pause)
 		default:
 			return err

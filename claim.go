@@ -28,9 +28,10 @@ type Claim struct {
 	mu       sync.Mutex // guards the fields below once the claim is granted
 	entry    entry      // as the claim's own commit left it
 	steps    stepLog
-	thwarted bool  // the caller tried to complete it, and the store was at fault
-	ended    State // how the claim is ending; zero until then
-	saved    bool  // that ending is durable
+	thwarted bool    // the caller tried to complete it, and the store was at fault
+	ended    State   // how the claim is ending; zero until then
+	saved    bool    // that ending is durable
+	txEnding *ending // that ending, if CompleteTx made it
 }
 
 // newClaim reserves the key for a claim on e, which its op then has to write.

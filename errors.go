@@ -25,7 +25,7 @@ var (
 	// ErrInvalidKey means that a key or a step's name is empty or over [MaxKeySize].
 	ErrInvalidKey = errors.New("idemstore: invalid key")
 	// ErrResultDropped means that the work is recorded as done, but its result
-	// was over the size limit or could not be encoded.
+	// was over the size limit or would not have replayed as it is. See [Codec].
 	ErrResultDropped = errors.New("idemstore: result was not kept")
 	// ErrNotRecorded means that the end of a claim or a step could not be
 	// written. The key does not become free.

@@ -183,8 +183,8 @@ func (j *job[T]) do(ctx context.Context, t *task[T]) {
 	t.ran, t.how, t.err = true, ending{state: Interrupted}, errNoReturn
 	j.protect(func() {
 		var result []byte
-		if result, t.err = j.Do(ctx, t.claim, t.item); t.err != nil {
-			t.how = failure(ctx, t.err)
+		if result, t.err = j.Do(withClaim(ctx, t.claim), t.claim, t.item); t.err != nil {
+			t.how = j.store.failure(ctx, t.err)
 		} else {
 			t.how = j.store.completion(result, nil)
 		}

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/idemstore/idemstore/internal/values"
 )
 
 // Forever is a TTL that never ends.
@@ -45,6 +47,17 @@ type Options struct {
 	// Shared, the store keeps writers out for as long as it is open.
 	ReadOnly bool
 
+	// Strict takes every error from the function of [Do], [Step] or a [Batch] to
+	// mean that the work may have happened, unless it is marked with [NotDone].
+	// Set it where the work moves money: without it, a lost reply that is not
+	// recognised as a timeout frees the key. [Claim.Abort] and a failed [DoTx]
+	// are certain either way.
+	Strict bool
+
+	// Codec stores new values, unless [WithCodec] says otherwise. The default
+	// is [Msgpack]. Values of the built-in codecs stay readable if it changes.
+	Codec Codec
+
 	// Logger receives errors from background work. The default is [slog.Default].
 	Logger *slog.Logger
 }
@@ -66,6 +79,10 @@ func (o *Options) withDefaults() (Options, error) {
 	case c.MaxResultSize > maxResultSizeLimit:
 		return c, fmt.Errorf("Options.MaxResultSize is %d, and the limit is %d", c.MaxResultSize, maxResultSizeLimit)
 	}
+	if err := values.CheckName(c.Codec); err != nil {
+		return c, fmt.Errorf("Options.Codec: %w", err)
+	}
+	c.Codec = cmp.Or(c.Codec, Msgpack)
 	c.TTL = cmp.Or(c.TTL, 24*time.Hour)
 	c.SweepInterval = cmp.Or(c.SweepInterval, time.Minute)
 	c.LockTimeout = cmp.Or(c.LockTimeout, 5*time.Second)
@@ -83,6 +100,7 @@ type terms struct {
 	ttl                 time.Duration
 	hasTTL              bool
 	fingerprint         []byte
+	codec               Codec // nil for the store's
 	wait, resume, force bool
 }
 
@@ -95,6 +113,9 @@ func termsOf(key string, opts []Option) (t terms, err error) {
 	}
 	if t.hasTTL && t.ttl <= 0 {
 		return t, fmt.Errorf("idemstore: the TTL must be positive, not %v", t.ttl)
+	}
+	if err := values.CheckName(t.codec); err != nil {
+		return t, fmt.Errorf("idemstore: WithCodec: %w", err)
 	}
 	return t, checkKey("key", key)
 }
@@ -113,7 +134,9 @@ func WithFingerprint(payload []byte) Option {
 }
 
 // WithWait makes the call wait for a live claim to end and then decide again,
-// instead of returning [ErrInProgress].
+// instead of returning [ErrInProgress]. Work cannot wait for its own key: given
+// the context of that key's [Do], [Step] or batch item, the call still returns
+// ErrInProgress at once.
 func WithWait() Option {
 	return func(t terms) terms { t.wait = true; return t }
 }

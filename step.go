@@ -10,6 +10,7 @@ import (
 
 	"github.com/idemstore/idemstore/internal/codec"
 	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/values"
 )
 
 // Step runs fn and records its value, unless an earlier attempt at the claim's
@@ -17,14 +18,16 @@ import (
 // stored as in [Do]. Steps of one claim may run concurrently.
 //
 // An error from fn does not end the claim. It means that the step did nothing,
-// and the step may be tried again. But a timeout, a cancellation or a panic
-// leaves the step in doubt, and [Claim.Abort] then acts as [Claim.Abandon].
+// and the step may be tried again. But a panic, or an error after which [Do]
+// would abandon its claim, leaves the step in doubt, and [Claim.Abort] then acts
+// as [Claim.Abandon].
 // Any other second use of a name in one attempt is an error.
 //
 // Once fn has succeeded Step returns its value, even beside [ErrResultDropped]
 // or [ErrNotRecorded].
 func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Context) (T, error)) (v T, err error) {
-	if err := codec.Storable[T](); err != nil {
+	s := c.store
+	if err := values.Storable[T](s.codecFor(&c.terms)); err != nil {
 		return v, err
 	}
 	step, err := c.startStep(ctx, name)
@@ -32,23 +35,29 @@ func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Con
 	case err != nil:
 		return v, err
 	case step.earlier != nil && step.earlier.Dropped:
-		return v, fmt.Errorf("step %q was finished earlier: %w", name, ErrResultDropped)
+		return v, fmt.Errorf("step %q was finished earlier: %w; %s", name, ErrResultDropped, settleDroppedStep)
 	case step.earlier != nil:
-		return codec.Unmarshal[T](step.earlier.Value)
+		return decodeValue[T](s, &c.terms, step.earlier.Value)
 	}
 
-	if v, err = fn(ctx); err != nil {
-		if !mayHaveLanded(ctx, err) {
+	if v, err = fn(withClaim(ctx, c)); err != nil {
+		if !s.mayHaveLanded(ctx, err) {
 			c.forgetStep(step)
 		}
 		return v, err
 	}
-	value, dropped := c.store.fit(codec.Marshal(&v, c.store.opts.MaxResultSize))
+	value, dropped := s.fit(encodeValue(s, &c.terms, &v))
 	if err := c.saveStep(step, codec.Step{Name: name, Value: value, Dropped: dropped != nil}); err != nil {
 		return v, fmt.Errorf("step %q: %w: %w", name, ErrNotRecorded, err)
 	}
-	return v, dropped
+	if dropped != nil {
+		return v, fmt.Errorf("step %q: %w; %s", name, dropped, settleDroppedStep)
+	}
+	return v, nil
 }
+
+const settleDroppedStep = "the step is done and will not run again, so finish the work without its stored value, " +
+	"or settle the key with Resolve (Forget would run every step again)"
 
 // StepKey returns an idempotency key to give to the service that the named step
 // calls, so that a step which is resumed in doubt is safe to repeat. It is 64

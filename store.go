@@ -108,10 +108,14 @@ func (s *Store) Begin(ctx context.Context, key string, opts ...Option) (*Claim, 
 	if err != nil {
 		return nil, Record{}, err
 	}
+	return s.begin(ctx, key, t)
+}
+
+func (s *Store) begin(ctx context.Context, key string, t terms) (*Claim, Record, error) {
 	k := s.db.Key(key)
 	var e entry
 	var c *Claim
-	err = s.withKey(ctx, k, t.wait, &e, t.admit, func() (busy contention, err error) {
+	err := s.withKey(ctx, k, t.wait, &e, t.admit, func() (busy contention, err error) {
 		if c, busy, err = s.newClaim(k, t, &e); c != nil {
 			c, err = c.granted(s.commit(ctx, &c.op), &e)
 		}
@@ -242,7 +246,8 @@ func settled(e entry) error {
 // Resolve refuses with [ErrNotFound], [ErrInProgress] or [ErrCompleted]. A
 // result over the limit is treated as in [Claim.Complete].
 //
-// For a key that [Do] will replay, result must be the value in msgpack.
+// For a key that [Do] will replay, result must be the value in msgpack,
+// whatever the store's [Codec].
 func (s *Store) Resolve(ctx context.Context, key string, result []byte) error {
 	if err := checkKey("key", key); err != nil {
 		return err

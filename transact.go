@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/idemstore/idemstore/internal/clock"
-	"github.com/idemstore/idemstore/internal/codec"
 	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/values"
 )
 
 // DoTx runs fn once for key, and commits its writes, its value and the key
@@ -28,7 +28,7 @@ func DoTx[T any](ctx context.Context, s *Store, key string,
 ) (v T, replayed bool, err error) {
 	t, err := termsOf(key, opts)
 	if err == nil {
-		err = codec.Storable[T]()
+		err = values.Storable[T](s.codecFor(&t))
 	}
 	if err != nil {
 		return v, false, err
@@ -53,7 +53,7 @@ func DoTx[T any](ctx context.Context, s *Store, key string,
 			if err := s.admitted(ctx, k, &e, t.admit); err != nil {
 				return err
 			}
-			outcome = s.transact(&Tx{store: s, writable: true}, encoding(s, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
+			outcome = s.transact(&Tx{store: s, writable: true}, encoding(s, &t, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
 				r.enter(writing)
 				return s.completeAtOnce(k, &t, &e, &how, tx)
 			})
@@ -63,7 +63,7 @@ func DoTx[T any](ctx context.Context, s *Store, key string,
 	})
 	rec, err := s.answer(ctx, k, &e, err)
 	if err != nil {
-		return replay[T](&rec, err)
+		return replay[T](s, &t, &rec, err)
 	} else if outcome != nil {
 		var zero T
 		return zero, false, outcome
@@ -72,10 +72,10 @@ func DoTx[T any](ctx context.Context, s *Store, key string,
 }
 
 // encoding adapts fn to leave its value in v, and the ending that stores it in how.
-func encoding[T any](s *Store, fn func(*Tx) (T, error), v *T, how *ending) func(*Tx) error {
+func encoding[T any](s *Store, t *terms, fn func(*Tx) (T, error), v *T, how *ending) func(*Tx) error {
 	return func(tx *Tx) (err error) {
 		if *v, err = fn(tx); err == nil {
-			*how = s.completion(codec.Marshal(v, s.opts.MaxResultSize))
+			*how = s.completion(encodeValue(s, t, v))
 		}
 		return err
 	}
@@ -120,20 +120,21 @@ func (s *Store) completeAtOnce(k storage.Key, t *terms, seen *entry, how *ending
 //
 //	return idemstore.CompleteTx(claim, fn)
 //
-// An error of fn's own then aborts the claim, so make earlier work a [Step]. After
-// any other failure the claim can only be completed or abandoned.
+// An error of fn's own then counts as Do's function's, and can abort the claim,
+// so make earlier work a [Step]. After any other failure the claim can only be
+// completed or abandoned.
 func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
 	var v, zero T
 	var how ending
 	var ends bool
 	s := c.store
 	tx := &Tx{store: s, writable: true}
-	err := codec.Storable[T]()
+	err := values.Storable[T](s.codecFor(&c.terms))
 	if c.outcome() != InProgress {
 		return zero, ErrClaimDone
 	} else if err == nil {
 		err = s.inTurn(context.Background(), storage.Hosting|storage.Patient, true, func(leave func()) error {
-			return s.transact(tx, encoding(s, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
+			return s.transact(tx, encoding(s, &c.terms, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
 				how.with = tx.apply
 				if ends = c.startEnding(&how); !ends {
 					return nil
@@ -147,7 +148,11 @@ func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
 		defer c.mu.Unlock()
 		c.thwarted = c.thwarted || !tx.over || tx.err != nil
 		return zero, cmp.Or(err, ErrClaimDone)
-	} else if err = c.finishEnding(&how, err); errors.Is(err, ErrNotRecorded) {
+	}
+	c.mu.Lock()
+	c.txEnding = &ending{state: Completed, result: how.result, dropped: how.dropped}
+	c.mu.Unlock()
+	if err = c.finishEnding(&how, err); errors.Is(err, ErrNotRecorded) {
 		return zero, err
 	}
 	return v, err

@@ -5,6 +5,12 @@
 // initialised. So its own types cannot be named here, and are passed as any.
 package bridge
 
+import "context"
+
+// WithClaim returns the context for work that runs under an *idemstore.Claim.
+// While the claim is open, a call with that context refuses to wait for its key.
+var WithClaim func(ctx context.Context, claim any) context.Context
+
 // HasStepInDoubt reports whether a step of an *idemstore.Claim is running, or
 // has ended with no outcome on record.
 var HasStepInDoubt func(claim any) bool

@@ -1,74 +1,23 @@
-package codec
+package values
 
 import (
 	"encoding"
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
 
-// Marshal encodes a caller's value in at most limit bytes. A panic in a marshaler
-// is an error, because the work behind the value is done and has to be recorded.
-func Marshal[T any](v *T, limit int) (data []byte, err error) {
-	defer recoverAs(&err)
-	enc, out := msgpack.GetEncoder(), &bounded{limit: limit}
-	enc.Reset(out)
-	err = enc.Encode(v)
-	msgpack.PutEncoder(enc)
-	return out.data, err
-}
-
-// A bounded writer stops an encoding that is too long or too deep. msgpack would
-// follow a cycle until the stack overflows, which cannot be recovered from.
-type bounded struct {
-	data  []byte
-	limit int
-}
-
-const (
-	maxFrames  = 100_000
-	checkEvery = 32 << 10 // bytes between two looks at the stack
-)
-
-func (b *bounded) Write(p []byte) (int, error) {
-	size := len(b.data) + len(p)
-	if size > b.limit {
-		return 0, fmt.Errorf("its encoding is over the limit of %d bytes", b.limit)
-	} else if size/checkEvery != len(b.data)/checkEvery && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
-		return 0, errors.New("it contains itself, or is nested too deeply")
-	}
-	b.data = append(b.data, p...)
-	return len(p), nil
-}
-
-// Unmarshal decodes what Marshal returned.
-func Unmarshal[T any](data []byte) (T, error) {
-	var v, zero T
-	err := func() (err error) {
-		defer recoverAs(&err)
-		return msgpack.Unmarshal(data, &v)
-	}()
-	if err != nil {
-		return zero, fmt.Errorf("idemstore: the stored value is not a %v: %w", reflect.TypeFor[T](), err)
-	}
-	return v, nil
-}
-
-func recoverAs(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("panic: %v", cause)
-	}
-}
-
 var verdicts sync.Map // reflect.Type to error
 
 // Storable returns an error if nothing of a T would survive Marshal and Unmarshal.
-func Storable[T any]() error {
+func Storable[T any](c Codec) error {
+	if _, ok := c.(Msgpack); !ok {
+		return nil
+	}
 	t := reflect.TypeFor[T]()
 	verdict, ok := verdicts.Load(t)
 	if !ok {
