@@ -22,7 +22,8 @@ type Body struct {
 	Fingerprint []byte
 	Dropped     bool
 	Steps       []string // of a completed record, which no longer needs their values
-	Owner       Owner    // of a record in progress
+	Owner       Owner    // of a record that is not completed
+	Note        []byte
 }
 
 // An Owner identifies a claim.
@@ -67,14 +68,16 @@ func (w *writer) finish() []byte {
 // Encode returns b's encoding, without the trailing fields that are zero.
 func (b *Body) Encode() []byte {
 	fields := 5
-	if b.Owner != (Owner{}) {
+	if b.Note != nil {
+		fields = 11
+	} else if b.Owner != (Owner{}) {
 		fields = 10
 	} else if b.Dropped || len(b.Steps) > 0 {
 		fields = 8
 	} else if b.Fingerprint != nil {
 		fields = 6
 	}
-	w := newWriter(fields, 56+len(b.Result)+len(b.Fingerprint))
+	w := newWriter(fields, 56+len(b.Result)+len(b.Fingerprint)+len(b.Note))
 	_ = w.EncodeInt(int64(b.TTL))
 	_ = w.EncodeInt(b.Started.Unix())
 	_ = w.EncodeInt(int64(b.Started.Nanosecond()))
@@ -93,6 +96,9 @@ func (b *Body) Encode() []byte {
 	if fields >= 10 {
 		_ = w.EncodeUint(b.Owner.Store)
 		_ = w.EncodeUint(b.Owner.Claim)
+	}
+	if fields >= 11 {
+		_ = w.EncodeBytes(b.Note)
 	}
 	return w.finish()
 }
@@ -180,6 +186,7 @@ func (b *Body) Decode(data []byte) error {
 		b.Steps = append(b.Steps, string(r.bytes()))
 	}
 	b.Owner = Owner{field(r, (*msgpack.Decoder).DecodeUint64), field(r, (*msgpack.Decoder).DecodeUint64)}
+	b.Note = r.bytes()
 	return r.finish()
 }
 

@@ -25,7 +25,7 @@ func TestBodyRoundTrip(t *testing.T) {
 }
 
 func TestFieldsOfALaterVersionAreIgnored(t *testing.T) {
-	data, err := msgpack.Marshal([]any{60, 5, 6, 2, []byte("r"), nil, false, []string{"a"}, 7, 8, "new", []int{1}})
+	data, err := msgpack.Marshal([]any{60, 5, 6, 2, []byte("r"), nil, false, []string{"a"}, 7, 8, []byte(nil), "new", []int{1}})
 	require.NoError(t, err)
 	var got Body
 	require.NoError(t, got.Decode(data))

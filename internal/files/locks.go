@@ -117,6 +117,12 @@ func (l *Locks) Own(id uint64) (release func(), err error) {
 	return lock.discard, nil
 }
 
+// HasOwner reports false if the file of the owner id has been removed.
+func (l *Locks) HasOwner(id uint64) bool {
+	_, err := os.Lstat(filepath.Join(l.dir, ownerName(id)))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 func endedName(id, claim uint64) string { return fmt.Sprintf("%s.ended-%d", ownerName(id), claim) }
 
 // Disown tells other processes that one claim of a live owner is over. An empty

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/idemstore/idemstore/internal/group"
 )
@@ -20,7 +21,19 @@ type Op struct {
 	// the queue may read it.
 	Err error
 
+	// Weight is how many writes the operation counts for in a Report.
+	Weight int
+	// Report is set in one operation of each commit that wrote or failed.
+	Report *Report
+
 	spoiled bool
+}
+
+// A Report describes a commit.
+type Report struct {
+	Weight int
+	Took   time.Duration
+	Err    error
 }
 
 // Pending stands for operations in the commit queue.
@@ -88,6 +101,7 @@ const leanCommits = 1000
 func (db *DB) commit(ops []*Op) {
 	db.writer.Lock()
 	defer db.writer.Unlock()
+	start, before := time.Now(), db.commits.Load()
 	err := db.failure
 	if db.file == nil {
 		err = ErrClosed
@@ -100,6 +114,12 @@ func (db *DB) commit(ops []*Op) {
 	if err != nil {
 		for _, op := range ops {
 			op.Err = err
+		}
+	}
+	if err != nil || db.commits.Load() != before {
+		ops[0].Report = &Report{Took: time.Since(start), Err: err}
+		for _, op := range ops {
+			ops[0].Report.Weight += op.Weight
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -130,11 +131,16 @@ func (db *DB) read(ctx context.Context, proves bool, fn func(*view) error) error
 
 // Get returns k's durable record, expired or not, with its parts. If the record
 // has expired by now, no commit that still took it for live is under way.
-func (db *DB) Get(ctx context.Context, k Key, now clock.Time) (it Item, err error) {
+func (db *DB) Get(ctx context.Context, k Key, now clock.Time) (Item, error) {
+	return db.GetWith(ctx, k, now, bytes.Clone)
+}
+
+// GetWith is Get, and keeps of each part what copyPart returns.
+func (db *DB) GetWith(ctx context.Context, k Key, now clock.Time, copyPart func([]byte) []byte) (it Item, err error) {
 	for {
 		var wait <-chan struct{}
 		err = db.read(ctx, true, func(v *view) (err error) {
-			if it, err = v.Get(k); it.Found() && db.committingSince < it.Expiry && it.Expiry <= now {
+			if it, err = v.GetWith(k, copyPart); it.Found() && db.committingSince < it.Expiry && it.Expiry <= now {
 				wait = db.committing
 			}
 			return err

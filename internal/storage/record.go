@@ -59,6 +59,9 @@ type Version struct {
 	parts partList
 }
 
+// Number tells v from every other version in the store.
+func (v Version) Number() uint64 { return uint64(v.ref) }
+
 // A partList names the values that have been appended to a record.
 type partList struct {
 	id    uint64 // the sequence number of the version that got the first
@@ -176,7 +179,9 @@ func partKey(b []byte, id uint64, i uint32) []byte {
 }
 
 // item copies s and its parts out of the map.
-func (v *view) item(s *stored) (Item, error) {
+func (v *view) item(s *stored) (Item, error) { return v.itemWith(s, bytes.Clone) }
+
+func (v *view) itemWith(s *stored, copyPart func([]byte) []byte) (Item, error) {
 	it := Item{Record: s.Record, Version: s.Version}
 	it.Body = bytes.Clone(s.Body)
 	for i := range s.parts.count {
@@ -184,7 +189,7 @@ func (v *view) item(s *stored) (Item, error) {
 		if err != nil {
 			return Item{}, err
 		}
-		it.Parts = append(it.Parts, bytes.Clone(part))
+		it.Parts = append(it.Parts, copyPart(part))
 	}
 	return it, nil
 }

@@ -118,7 +118,10 @@ func (v *view) find(k Key, s *stored) (bool, error) {
 }
 
 // Get returns k's record, expired or not, with its parts.
-func (v *view) Get(k Key) (Item, error) {
+func (v *view) Get(k Key) (Item, error) { return v.GetWith(k, bytes.Clone) }
+
+// GetWith is Get, and keeps of each part what copyPart returns.
+func (v *view) GetWith(k Key, copyPart func([]byte) []byte) (Item, error) {
 	var s stored
 	found, err := v.find(k, &s)
 	if err != nil {
@@ -126,5 +129,5 @@ func (v *view) Get(k Key) (Item, error) {
 	} else if !found {
 		return Item{Absence: Absence{true, v.head.Fold, v.head.Commits}}, nil
 	}
-	return v.item(&s)
+	return v.itemWith(&s, copyPart)
 }
