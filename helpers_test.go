@@ -2,6 +2,7 @@ package idemstore_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"iter"
@@ -21,6 +22,8 @@ import (
 var (
 	bg   = context.Background()
 	long = flag.Bool("long", false, "run the damage and soak trials at length")
+
+	errDeclined = errors.New("declined")
 )
 
 func TestMain(m *testing.M) {
@@ -114,6 +117,29 @@ func finishStep(t testing.TB, c *idemstore.Claim, name string) {
 	require.NoError(t, err)
 }
 
+// inState leaves key in a state, with the fingerprint of "payload".
+func inState(t *testing.T, s *idemstore.Store, key string, state idemstore.State) {
+	t.Helper()
+	if state == 0 {
+		return
+	}
+	c := begin(t, s, key, idemstore.WithFingerprint([]byte("payload")))
+	finishStep(t, c, "first")
+	switch state {
+	case idemstore.Completed:
+		require.NoError(t, c.Complete([]byte("result")))
+	case idemstore.Interrupted:
+		require.NoError(t, c.Abandon())
+	case idemstore.Aborted:
+		require.NoError(t, c.Abort())
+	}
+}
+
+// returning makes a function for Do.
+func returning[T any](v T, err error) func(context.Context, *idemstore.Claim) (T, error) {
+	return func(context.Context, *idemstore.Claim) (T, error) { return v, err }
+}
+
 func upTo(n int) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
 		for i := 0; i < n && yield(i, nil); i++ {
@@ -170,7 +196,9 @@ func (m *machine) setClock(wall time.Time) {
 func (m *machine) reboot(wall time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.wall, m.mono = wall, 0; m.boot != 0 {
+	m.wall = wall
+	m.mono = 0
+	if m.boot != 0 {
 		m.boot++
 	}
 }

@@ -13,22 +13,6 @@ import (
 	"github.com/idemstore/idemstore"
 )
 
-func TestExpiredRecordIsInvisibleAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newStore(t, manual())
-		complete(t, s, "k", "first", idemstore.WithTTL(time.Hour), idemstore.WithFingerprint(nil))
-		time.Sleep(time.Hour - 1)
-		get(t, s, "k")
-		time.Sleep(time.Nanosecond)
-		requireAbsent(t, s, "k")
-		assert.Empty(t, listKeys(t, s, idemstore.Filter{}))
-
-		complete(t, s, "k", "second", idemstore.WithFingerprint([]byte("another")))
-		assert.Zero(t, must(s.Sweep(bg)), "the key has been used again")
-		assert.Equal(t, 1, get(t, s, "k").Attempts)
-	})
-}
-
 func TestSweeperRemovesOnlyWhatHasExpired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(t, &idemstore.Options{TTL: time.Minute})
@@ -47,24 +31,6 @@ func TestSweeperRemovesOnlyWhatHasExpired(t *testing.T) {
 	})
 }
 
-func TestDeadOwnersTTLStartsWhenItIsReported(t *testing.T) {
-	path, m := tempPath(t), &machine{wall: today}
-	s := m.open(t, path, manual())
-	begin(t, s, "k", idemstore.WithTTL(time.Hour))
-	require.NoError(t, s.Close())
-	m.pass(7 * 24 * time.Hour)
-
-	s = m.open(t, path, manual())
-	assert.Zero(t, must(s.Sweep(bg)))
-	m.pass(2 * time.Hour)
-	assert.Zero(t, get(t, s, "k").ExpiresAt)
-	_, rec, err := s.Begin(bg, "k")
-	require.ErrorIs(t, err, idemstore.ErrInterrupted)
-	assert.Equal(t, today.Add(171*time.Hour), rec.ExpiresAt.UTC())
-	m.pass(time.Hour)
-	assert.Equal(t, 1, must(s.Sweep(bg)))
-}
-
 func TestShortLivedProgramsKeepTheirStoreSmall(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	var settled int64
@@ -72,7 +38,8 @@ func TestShortLivedProgramsKeepTheirStoreSmall(t *testing.T) {
 		s := m.open(t, path, nil)
 		fill(t, s, fmt.Sprint(run, "-"), 1000, time.Hour)
 		require.NoError(t, s.Close())
-		if m.pass(time.Hour); run == 9 {
+		m.pass(time.Hour)
+		if run == 9 {
 			settled = must(os.Stat(path)).Size()
 		}
 	}

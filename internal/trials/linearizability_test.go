@@ -8,18 +8,20 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/anishathalye/porcupine"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/internal/conformance/history"
 )
+
+// The conformance suite checks histories on every back end. This trial adds what
+// is particular to a file: kill -9 in mid-call, transactions, compaction, and
+// expiry by the real clock.
 
 // A session is a store from its Open to its Close or its process's death.
 type session struct {
@@ -40,8 +42,8 @@ type race struct {
 	start time.Time
 	seats []atomic.Pointer[session]
 
-	mu     sync.Mutex
-	events map[string][]*event
+	mu    sync.Mutex
+	calls map[string][]*history.Call
 }
 
 var (
@@ -49,24 +51,50 @@ var (
 	raceTTLs = []time.Duration{0, 0, time.Millisecond, 5 * time.Millisecond, 15 * time.Millisecond, idemstore.Forever}
 )
 
-func (r *race) record(e *event, keys ...string) {
-	e.ended = time.Since(r.start)
+func (r *race) record(call *history.Call, keys ...string) {
+	call.Returned = time.Since(r.start)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, key := range keys {
-		r.events[key] = append(r.events[key], e)
+		r.calls[key] = append(r.calls[key], call)
 	}
 }
 
 func (r *race) call(s *session, q Request) Reply {
-	e := &event{Request: q, session: s.id, called: time.Since(r.start)}
+	called := time.Since(r.start)
+	var reply Reply
 	if r.tamper != nil {
-		e.Reply = r.tamper(r.path, q, s)
+		reply = r.tamper(r.path, q, s)
 	} else {
-		e.Reply = s.call(q)
+		reply = s.call(q)
 	}
-	r.record(e, q.Key)
-	return e.Reply
+	call := &history.Call{
+		Op:          history.Op(q.Op), // both are the method's name
+		Session:     s.id,
+		Claim:       q.Claim,
+		Result:      q.Value,
+		TTL:         q.TTL,
+		Payload:     q.Fingerprint,
+		Wait:        q.Wait,
+		Resume:      q.Resume,
+		Force:       q.Force,
+		HasDeadline: q.Timeout != 0,
+		Called:      called,
+		Err:         reply.err(),
+		Record:      reply.Record,
+		Claimed:     reply.Claimed || reply.Ran,
+		Resumed:     reply.Resumed,
+		Replayed:    packed(reply.Value),
+		Unanswered:  errors.Is(reply.err(), errDied),
+	}
+	if q.Op == opDoTx || q.Op == opCompleteTx {
+		call.Result = packed(q.Value)
+	}
+	if q.Op == opCompleteTx {
+		call.Op = history.Complete
+	}
+	r.record(call, q.Key)
+	return reply
 }
 
 // open starts a session, in this process or in one that will be killed.
@@ -82,9 +110,9 @@ func (r *race) open(t *testing.T, killed bool) *session {
 }
 
 func (r *race) end(s *session) {
-	e := &event{Request: Request{Op: opEnd}, session: s.id, called: time.Since(r.start)}
+	call := &history.Call{Op: history.EndSession, Session: s.id, Called: time.Since(r.start)}
 	s.end()
-	r.record(e, raceKeys...)
+	r.record(call, raceKeys...)
 }
 
 // turn makes a call and, if it gets a claim, ends that.
@@ -95,9 +123,14 @@ func (r *race) turn(s *session, rng *rand.Rand) error {
 		Claim: serial.Add(1),
 	}
 	value := fmt.Sprint(q.Claim)
-	if q.Value = packed(value); q.Op == opBegin || q.Op == opDoTx {
-		q.Value, q.TTL, q.Fingerprint = value, pick(rng, raceTTLs...), pick(rng, "", "", "x", "x", "y")
-		q.Wait, q.Resume, q.Force = rng.IntN(3) == 0, rng.IntN(2) == 0, rng.IntN(6) == 0
+	q.Value = packed(value)
+	if q.Op == opBegin || q.Op == opDoTx {
+		q.Value = value
+		q.TTL = pick(rng, raceTTLs...)
+		q.Fingerprint = pick(rng, "", "", "x", "x", "y")
+		q.Wait = rng.IntN(3) == 0
+		q.Resume = rng.IntN(2) == 0
+		q.Force = rng.IntN(6) == 0
 	}
 	if rng.IntN(4) == 0 {
 		q.Timeout = time.Duration(1+rng.IntN(1500)) * time.Microsecond
@@ -122,8 +155,11 @@ func (r *race) turn(s *session, rng *rand.Rand) error {
 
 // run records one history.
 func (r *race) run(t *testing.T, rng *rand.Rand) {
-	r.path, r.start, r.events = filepath.Join(t.TempDir(), storeName), time.Now(), map[string][]*event{}
-	if r.seats = make([]atomic.Pointer[session], 1); r.shared {
+	r.path = filepath.Join(t.TempDir(), storeName)
+	r.start = time.Now()
+	r.calls = map[string][]*history.Call{}
+	r.seats = make([]atomic.Pointer[session], 1)
+	if r.shared {
 		r.seats = make([]atomic.Pointer[session], 3)
 	}
 	for i := range r.seats {
@@ -162,37 +198,14 @@ func (r *race) run(t *testing.T, rng *rand.Rand) {
 	}
 }
 
-// illegal returns a history of one key that is not linearizable, or nil.
-func (r *race) illegal(t *testing.T) []porcupine.Operation {
-	for _, events := range r.events {
-		var history []porcupine.Operation
-		for _, e := range events {
-			history = append(history, porcupine.Operation{Input: e, Call: int64(e.called), Return: int64(e.ended)})
-		}
-		result := porcupine.CheckOperationsTimeout(keyModel, history, patience)
-		require.NotEqual(t, porcupine.Unknown, result, "the checker ran out of time")
-		if result == porcupine.Illegal {
-			return history
+// check checks the history of each key.
+func (r *race) check() error {
+	for _, calls := range r.calls {
+		if err := history.Check(calls); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-// explain lists the calls around the point past which no order fits.
-func explain(history []porcupine.Operation) string {
-	_, info := porcupine.CheckOperationsVerbose(keyModel, history, patience)
-	longest := slices.MaxFunc(info.PartialLinearizations()[0], func(a, b []int) int { return len(a) - len(b) })
-	var text strings.Builder
-	for _, i := range longest[max(0, len(longest)-12):] {
-		fmt.Fprintln(&text, "fits:", history[i].Input)
-	}
-	for i, left := 0, 8; i < len(history) && left > 0; i++ {
-		if !slices.Contains(longest, i) {
-			fmt.Fprintln(&text, "left:", history[i].Input)
-			left--
-		}
-	}
-	return text.String()
 }
 
 func TestLinearizability(t *testing.T) {
@@ -202,9 +215,7 @@ func TestLinearizability(t *testing.T) {
 		for range histories {
 			r := &race{shared: shared, turns: 500}
 			r.run(t, rng)
-			if history := r.illegal(t); history != nil {
-				t.Fatalf("seed %d: a history is not linearizable:\n%s", *seed, explain(history))
-			}
+			require.NoError(t, r.check(), "seed %d", *seed)
 			r.tally(seen)
 		}
 		t.Logf("seed %d: %d histories: %v", *seed, histories, seen)
@@ -213,16 +224,16 @@ func TestLinearizability(t *testing.T) {
 }
 
 func (r *race) tally(seen map[string]int) {
-	for key, events := range r.events {
-		for _, e := range events {
+	for key, calls := range r.calls {
+		for _, c := range calls {
 			for kind, is := range map[string]bool{
-				"calls":     e.Op != opEnd,
-				"claims":    e.Claimed,
-				"waits":     e.Wait,
-				"cancelled": errors.Is(e.err(), context.DeadlineExceeded),
-				"expiring":  e.Claimed && e.Record.TTL < time.Second,
-				"cut off":   isAny(e.err(), errDied, idemstore.ErrClosed),
-				"sessions":  e.Op == opEnd && key == raceKeys[0],
+				"calls":     c.Op != history.EndSession,
+				"claims":    c.Op == history.Begin && c.Claimed,
+				"waits":     c.Wait,
+				"cancelled": errors.Is(c.Err, context.DeadlineExceeded),
+				"expiring":  c.Op == history.Begin && c.Claimed && c.Record.TTL < time.Second,
+				"cut off":   isAny(c.Err, errDied, idemstore.ErrClosed),
+				"sessions":  c.Op == history.EndSession && key == raceKeys[0],
 			} {
 				if is {
 					seen[kind]++
@@ -271,7 +282,9 @@ func TestLinearizabilityControls(t *testing.T) {
 			rng := random(6)
 			for try := range 50 {
 				r.turns = 200
-				if r.run(t, rng); r.illegal(t) != nil {
+				r.run(t, rng)
+				if err := r.check(); err != nil {
+					require.ErrorIs(t, err, history.ErrNotLinearizable)
 					t.Logf("caught in history %d", try+1)
 					return
 				}
