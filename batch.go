@@ -80,6 +80,7 @@ func (b Batch[T]) Run(ctx context.Context, s *Store, items iter.Seq2[T, error]) 
 	case b.TTL < 0:
 		return BatchCounts{}, fmt.Errorf("idemstore: Batch.TTL is negative (%v)", b.TTL)
 	}
-	b.Workers, b.TTL = cmp.Or(b.Workers, 1), cmp.Or(b.TTL, Forever)
-	return newJob(s, b).run(ctx, items)
+	b.Workers = cmp.Or(b.Workers, 1)
+	b.TTL = cmp.Or(b.TTL, Forever)
+	return newBatchRun(ctx, s, b).run(ctx, items)
 }

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/idemstore/idemstore/internal/codec"
-	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/backend"
 )
 
 // A Claim is the right to do one key's work. It lasts until it is ended or its
@@ -16,81 +15,37 @@ import (
 // later calls return [ErrClaimDone]. They return once the ending is on disk,
 // and take no context: a caller that has gone away must not stop an outcome
 // from being recorded. An ending that cannot be written returns
-// [ErrNotRecorded] and leaves the key [Interrupted].
+// [ErrNotRecorded] and leaves the key [Interrupted]. One that comes after another
+// caller has taken the key changes nothing, and returns [ErrClaimLost].
 type Claim struct {
 	store       *Store
-	key         storage.Key
-	terms       terms
 	reservation reservation
-	op          storage.Op // makes the claim, and later ends it
+	row         backend.Row // as the claim's own commit left it
+	codec       Codec
 	resumed     bool
 
-	mu       sync.Mutex // guards the fields below once the claim is granted
-	entry    entry      // as the claim's own commit left it
-	steps    stepLog
-	thwarted bool    // the caller tried to complete it, and the store was at fault
-	ended    State   // how the claim is ending; zero until then
-	saved    bool    // that ending is durable
-	txEnding *ending // that ending, if CompleteTx made it
+	mu               sync.Mutex // guards the fields below
+	steps            stepLog
+	completeTxFailed bool    // its holder tried to complete it, and the store was at fault
+	endsAs           State   // zero until an ending has started
+	recorded         bool    // that ending is durable
+	txEnding         *ending // that ending, if CompleteTx made it
 }
 
-// newClaim reserves the key for a claim on e, which its op then has to write.
-// The caller holds the file, and passes the op's outcome to granted.
-func (s *Store) newClaim(k storage.Key, t terms, e *entry) (*Claim, contention, error) {
-	owner, err := s.owner.enter()
-	if err != nil {
-		return nil, contention{}, err
-	}
-	c := &Claim{store: s, key: k, terms: t, reservation: reservation{key: k.Name(), owner: owner}}
-	if busy := s.reserve(&c.reservation); busy.changed != nil {
-		s.owner.leave(owner, true)
-		return nil, busy, nil
-	}
-	// Commits run one at a time, so all that can be is done beforehand.
-	_, started := s.clock.Read()
-	seen := e.item.Absence
-	fresh, _ := s.nextBody(&t, &entry{}, started)
-	fresh.Owner = owner
-	freshBytes := fresh.Encode()
-
-	c.op.Apply = func(tx *storage.Tx) (err error) {
-		e := &c.entry
-		if *e = (entry{}); !tx.StillAbsent(k, seen) {
-			if err := s.reread(tx, k, e); err != nil {
-				return err
-			} else if err := c.terms.admit(*e); err != nil {
-				return err
-			}
-		}
-		body, carriesOn := s.nextBody(&c.terms, e, started)
-		body.Owner = owner
-		c.resumed = carriesOn && e.state == Interrupted
-		if carriesOn {
-			e.item.Record = stored(InProgress, body.Encode(), 0, 0)
-			e.item.Version, err = tx.PutKeepingParts(k, e.item.Version, e.item.Record)
-		} else {
-			e.item.Record, e.steps = stored(InProgress, freshBytes, 0, 0), nil
-			e.item.Version, err = tx.Put(k, e.item.Version, e.item.Record)
-		}
-		e.state, e.Body = InProgress, body
-		return err
-	}
-	return c, contention{}, nil
+// newClaim returns a claim on row, for which the key is yet to be reserved.
+func (s *Store) newClaim(row *backend.Row, options *beginOptions) *Claim {
+	c := &Claim{store: s, codec: options.codec, resumed: resumes(row, options)}
+	c.reservation = reservation{key: row.Key, claim: c}
+	return c
 }
 
-// granted returns c if its commit succeeded, and sets e to what the commit found
-// or wrote.
-func (c *Claim) granted(err error, e *entry) (*Claim, error) {
-	*e = c.entry
-	if err != nil {
-		c.reservation.release()
-		// After a failed sync the claim may be on disk all the same.
-		c.store.owner.leave(c.reservation.owner, e.Owner != c.reservation.owner)
-		return nil, err
-	}
-	c.steps.carryOn(e.steps)
-	c.reservation.enter(holding)
-	return c, nil
+// grant makes c its caller's, now that its write is durable.
+func (c *Claim) grant(write *backend.Write, result *backend.Result) {
+	c.row = backend.Row{Key: write.Key, Content: write.Content, Token: result.Row.Token, Version: result.Row.Version}
+	c.row.StartedAt = result.Row.StartedAt
+	c.steps.inherit(result.Steps)
+	c.row.StepNames = c.steps.finishedNames()
+	c.reservation.enter(working)
 }
 
 // Complete records that the work is done, with its result. A result over
@@ -119,108 +74,108 @@ func (c *Claim) Resumed() bool { return c.resumed }
 // Record returns the key's record while the claim holds it, with the steps
 // finished so far. For how it stands after the claim's end, use [Store.Get].
 func (c *Claim) Record() Record {
+	row := c.currentRow()
+	return recordOf(&row)
+}
+
+func (c *Claim) currentRow() backend.Row {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := c.store.record(c.key.Name(), &c.entry)
-	r.Steps = c.steps.names(stepSaved)
-	return r
+	row := c.row
+	row.StepNames = c.steps.finishedNames()
+	return row
 }
 
 // outcome returns the state in which the claim is known to have left its key.
 func (c *Claim) outcome() State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended == 0 {
+	switch {
+	case c.endsAs == 0:
 		return InProgress
-	} else if !c.saved {
+	case !c.recorded:
 		return Interrupted
 	}
-	return c.ended
+	return c.endsAs
 }
 
-// An ending is how a caller wants a claim to end.
-type ending struct {
-	state   State
-	result  []byte
-	dropped error                   // why the result is not kept
-	with    func(*storage.Tx) error // written in the same commit, if not nil
+// confirm fails unless the key is still this claim's, so that more work may start.
+func (c *Claim) confirm(ctx context.Context) error {
+	if err := c.store.checkOpen(ctx); err != nil {
+		return err
+	}
+	held, err := c.store.backend.ConfirmClaim(ctx, c.row.Key, c.row.Token)
+	if err == nil && !held {
+		return ErrClaimLost
+	}
+	return err
 }
 
+// completion returns the ending for work that is done. Its result is dropped if
+// it is too large, or if making it failed with encodeErr.
 func (s *Store) completion(result []byte, encodeErr error) ending {
-	result, dropped := s.fit(result, encodeErr)
-	return ending{state: Completed, result: result, dropped: dropped}
+	done := ending{state: Completed}
+	switch limit := s.opts.MaxResultSize; {
+	case encodeErr != nil:
+		done.dropped = fmt.Errorf("%w: %w", ErrResultDropped, encodeErr)
+	case len(result) > limit:
+		done.dropped = fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrResultDropped, len(result), limit)
+	default:
+		done.result = result
+	}
+	return done
 }
 
-func (c *Claim) end(how ending) error {
-	if !c.startEnding(&how) {
+func (c *Claim) end(end ending) error {
+	write, ok := c.startEnding(end)
+	if !ok {
 		return ErrClaimDone
 	}
-	db := c.store.db
-	if err := db.Hold(context.Background(), storage.Patient); err != nil {
-		return c.finishEnding(&how, err)
-	}
-	defer db.Release(storage.Patient)
-	return c.finishEnding(&how, c.store.commit(context.Background(), &c.op))
-}
-
-// startEnding makes how the claim's ending, unless it has one, and readies c.op
-// to write it. The op's outcome must be passed to finishEnding.
-func (c *Claim) startEnding(how *ending) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ended != 0 {
-		return false
-	}
-	if how.state == Aborted && (c.resumed || c.thwarted || c.steps.inDoubt()) {
-		how.state = Interrupted
-	}
-	c.ended = how.state
 	c.reservation.enter(writing)
-
-	// A step that is in the commit queue is written before this ending.
-	names := c.steps.names(stepQueued, stepSaved)
-	body := c.entry.Body
-	if body.Owner = (codec.Owner{}); how.state == Completed {
-		body = completed(body, names, how.result, how.dropped)
-	}
-	state, with, encoded, ttl, stepped := how.state, how.with, body.Encode(), body.TTL, c.steps.written
-
-	c.op = storage.Op{Apply: func(tx *storage.Tx) error {
-		item := &c.entry.item
-		if stepped { // each step has made a new version
-			current, err := tx.Get(c.key)
-			if item = &current; err != nil {
-				return err
-			}
-		}
-		if with != nil {
-			if err := with(tx); err != nil {
-				return err
-			}
-		}
-		var err error
-		switch next := stored(state, encoded, tx.Now(), ttl); {
-		case state == Completed:
-			_, err = tx.Put(c.key, item.Version, next)
-		case state == Aborted && len(names) == 0:
-			err = tx.Delete(c.key, item.Version)
-		default:
-			_, err = tx.PutKeepingParts(c.key, item.Version, next)
-		}
+	result := c.store.commit(context.Background(), &write)
+	if err := c.finishEnding(&result); err != nil {
 		return err
-	}}
-	return true
+	}
+	return end.dropped
 }
 
-// finishEnding frees the key, and returns what the ending's caller is told.
-func (c *Claim) finishEnding(how *ending, err error) error {
+// startEnding returns the write that ends the claim, unless an ending has started
+// already. The write's result must be passed to finishEnding.
+func (c *Claim) startEnding(end ending) (write backend.Write, ok bool) {
 	c.mu.Lock()
-	c.saved, c.op.Apply = err == nil, nil
-	c.mu.Unlock()
-	c.store.owner.leave(c.reservation.owner, err == nil)
-	c.reservation.release()
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrNotRecorded, err)
+	if c.endsAs != 0 {
+		c.mu.Unlock()
+		return backend.Write{}, false
 	}
-	return how.dropped
+	end.state = endState(end.state, c.resumed || c.completeTxFailed || c.steps.inDoubt())
+	c.endsAs = end.state
+	c.mu.Unlock()
+
+	// No step joins the queue from now on. Those in it go before the ending.
+	if c.steps.queue != nil {
+		c.steps.queue.Close()
+	}
+	row := c.currentRow()
+	return endingWrite(&row, row.StepNames, end), true
+}
+
+// finishEnding frees the key, and returns an error unless the ending is durable.
+func (c *Claim) finishEnding(result *backend.Result) error {
+	err := recordingError(result)
+	c.mu.Lock()
+	c.recorded = err == nil
+	c.mu.Unlock()
+	c.reservation.release()
+	return err
+}
+
+// recordingError says why a step or an ending was not recorded, if it was not.
+func recordingError(result *backend.Result) error {
+	switch {
+	case result.Err != nil:
+		return fmt.Errorf("%w: %w", ErrNotRecorded, result.Err)
+	case result.Conflict:
+		return ErrClaimLost
+	}
+	return nil
 }

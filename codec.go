@@ -1,8 +1,6 @@
 package idemstore
 
 import (
-	"cmp"
-
 	"github.com/idemstore/idemstore/internal/values"
 )
 
@@ -41,18 +39,19 @@ var (
 // WithCodec stores this call's value with c in place of [Options.Codec], and so
 // too the values of its claim's steps and of [CompleteTx].
 func WithCodec(c Codec) Option {
-	return func(t terms) terms { t.codec = c; return t }
+	return func(options beginOptions) beginOptions {
+		options.codec = c
+		return options
+	}
 }
 
-// codecFor returns the codec that stores the values of a call on these terms.
-func (s *Store) codecFor(t *terms) Codec { return cmp.Or(t.codec, s.opts.Codec) }
-
-// encodeValue returns the bytes to store for *v, or why it cannot be kept.
-func encodeValue[T any](s *Store, t *terms, v *T) ([]byte, error) {
-	return values.Encode(s.codecFor(t), v, s.opts.MaxResultSize)
+// valueCompletion returns the ending that stores *v.
+func valueCompletion[T any](s *Store, codec Codec, v *T) ending {
+	return s.completion(values.Encode(codec, v, s.opts.MaxResultSize))
 }
 
-// decodeValue reads a stored value with the codec that wrote it.
-func decodeValue[T any](s *Store, t *terms, data []byte) (T, error) {
-	return values.Decode[T](data, s.codecFor(t), s.opts.Codec)
+// decodeValue reads a stored value with the codec that wrote it, which may be the
+// call's or the store's.
+func decodeValue[T any](s *Store, codec Codec, data []byte) (T, error) {
+	return values.Decode[T](data, codec, s.opts.Codec)
 }

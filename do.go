@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/idemstore/idemstore/internal/doubt"
 	"github.com/idemstore/idemstore/internal/values"
 )
 
@@ -28,48 +29,61 @@ import (
 func Do[T any](ctx context.Context, s *Store, key string,
 	fn func(context.Context, *Claim) (T, error), opts ...Option,
 ) (v T, replayed bool, err error) {
-	t, err := termsOf(key, opts)
+	options, err := s.beginOptions(key, opts)
 	if err != nil {
 		return v, false, err
 	}
-	if err := values.Storable[T](s.codecFor(&t)); err != nil {
+	if err := values.Storable[T](options.codec); err != nil {
 		return v, false, err
 	}
-	c, rec, err := s.begin(ctx, key, t)
+	claim, record, err := s.begin(ctx, key, &options)
 	if err != nil {
-		return replay[T](s, &t, &rec, err)
+		return replay[T](s, options.codec, &record, err)
 	}
-	defer c.Abandon()
+	defer claim.Abandon()
+	ctx, stop := claim.workContext(ctx, &options)
+	defer stop()
 
-	v, err = fn(withClaim(ctx, c), c)
-	if c.outcome() == Completed {
-		v, err = completedValue(c, v, err)
-		return v, false, err
-	}
-	if err != nil {
-		if endErr := c.end(s.failure(ctx, err)); endErr != nil && !errors.Is(endErr, ErrClaimDone) {
+	v, err = fn(ctx, claim)
+	switch {
+	case claim.outcome() == Completed:
+		v, err = completedValue(claim, v, err)
+	case err == nil:
+		err = claim.end(valueCompletion(s, options.codec, &v))
+	default:
+		if endErr := claim.end(s.failure(ctx, err)); endErr != nil && !errors.Is(endErr, ErrClaimDone) {
 			err = errors.Join(err, endErr)
 		}
-		return v, false, err
 	}
-	return v, false, c.end(s.completion(encodeValue(s, &t, &v)))
+	return v, false, err
+}
+
+// workContext returns the context for c's work. Where callers resume or force
+// keys, a peer may repeat the work once its owner counts as dead, so the context
+// ends before that. Elsewhere that would only turn successes into doubt.
+func (c *Claim) workContext(ctx context.Context, options *beginOptions) (context.Context, context.CancelFunc) {
+	ctx = withClaim(ctx, c)
+	if remote := c.store.remote; remote != nil && (options.resume || options.force) {
+		return remote.WatchOwner(ctx, c.row.Token)
+	}
+	return ctx, func() {}
 }
 
 // completedValue returns Do's results for a function that completed c itself,
 // and then returned v and fnErr.
 func completedValue[T any](c *Claim, v T, fnErr error) (T, error) {
 	c.mu.Lock()
-	how := c.txEnding
+	done := c.txEnding
 	c.mu.Unlock()
 	switch {
-	case how == nil: // by Complete, whose bytes need not be a value
+	case done == nil: // by Complete, whose bytes need not be a value
 		return v, fnErr
-	case how.dropped != nil && errors.Is(fnErr, ErrResultDropped):
+	case done.dropped != nil && errors.Is(fnErr, ErrResultDropped):
 		return v, fnErr
-	case how.dropped != nil:
-		return v, errors.Join(fnErr, how.dropped)
+	case done.dropped != nil:
+		return v, errors.Join(fnErr, done.dropped)
 	}
-	stored, err := decodeValue[T](c.store, &c.terms, how.result)
+	stored, err := decodeValue[T](c.store, c.codec, done.result)
 	if err != nil {
 		return v, errors.Join(fnErr, fmt.Errorf("%w as Do's type: CompleteTx stored another: %w", ErrResultDropped, err))
 	}
@@ -77,12 +91,31 @@ func completedValue[T any](c *Claim, v T, fnErr error) (T, error) {
 }
 
 // replay turns a refusal by Begin into Do's results.
-func replay[T any](s *Store, t *terms, rec *Record, refusal error) (v T, replayed bool, err error) {
+func replay[T any](s *Store, codec Codec, record *Record, refusal error) (v T, replayed bool, err error) {
 	if !errors.Is(refusal, ErrCompleted) {
 		return v, false, refusal
-	} else if rec.ResultDropped {
+	}
+	if record.ResultDropped {
 		return v, true, refusal
 	}
-	v, err = decodeValue[T](s, t, rec.Result)
+	v, err = decodeValue[T](s, codec, record.Result)
 	return v, true, err
+}
+
+// NotDone marks err as a failure that had no effect, such as a declined card.
+// Returned from the function of [Do], [Step] or a [Batch], it lets the work run
+// again: also under [Options.Strict], for a timeout, and after the context has
+// ended. It does not clear a step that is in doubt, or a resumed claim.
+//
+// The mark holds when the error is wrapped. Of errors that are joined, it covers
+// only those that have it. The result has err's text, and [errors.Is] and
+// [errors.As] see through it. NotDone(nil) is nil.
+func NotDone(err error) error { return doubt.NotDone(err) }
+
+// failure returns the ending for work that returned err.
+func (s *Store) failure(ctx context.Context, err error) ending {
+	if doubt.MayHaveLanded(ctx, err, s.opts.Strict) {
+		return ending{state: Interrupted}
+	}
+	return ending{state: Aborted}
 }

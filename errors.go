@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
 // Errors are wrapped with their circumstances, so test for them with [errors.Is].
@@ -30,13 +30,19 @@ var (
 	// ErrNotRecorded means that the end of a claim or a step could not be
 	// written. The key does not become free.
 	ErrNotRecorded = errors.New("idemstore: outcome was not recorded")
+	// ErrClaimLost means that the key is no longer this claim's: its owner was
+	// taken for dead, and another caller has resumed or settled the key. Nothing
+	// was written. It also matches [ErrNotRecorded].
+	ErrClaimLost = fmt.Errorf("%w: the key has been taken from this claim", ErrNotRecorded)
 	// ErrLocked means that the file, or the data of [Tx], stayed in other hands
 	// for longer than the [Options] allow.
-	ErrLocked = storage.ErrLocked
+	ErrLocked = storeerr.ErrLocked
 	// ErrCorrupt means that the file is damaged or is no store. See [Repair].
-	ErrCorrupt = storage.ErrCorrupt
+	ErrCorrupt = storeerr.ErrCorrupt
 	// ErrClosed means that the store has been closed.
-	ErrClosed = storage.ErrClosed
+	ErrClosed = storeerr.ErrClosed
+	// ErrReadOnly means that the call would write, and [Options.ReadOnly] is set.
+	ErrReadOnly = storeerr.ErrReadOnly
 )
 
 var errCompletedWithoutResult = fmt.Errorf("%w: %w", ErrCompleted, ErrResultDropped)
@@ -48,7 +54,8 @@ const MaxKeySize = 1024
 func checkKey(what, key string) error {
 	if key == "" {
 		return fmt.Errorf("%w: the %s is empty", ErrInvalidKey, what)
-	} else if len(key) > MaxKeySize {
+	}
+	if len(key) > MaxKeySize {
 		return fmt.Errorf("%w: the %s has %d bytes, and the limit is %d", ErrInvalidKey, what, len(key), MaxKeySize)
 	}
 	return nil

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/idemstore/idemstore/internal/clock"
-	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/backend"
 )
 
 // A Filter picks records. The zero Filter picks all.
@@ -27,55 +26,10 @@ func (s *Store) List(ctx context.Context, f Filter) iter.Seq2[Record, error] {
 			yield(Record{}, fmt.Errorf("idemstore: the filter has the unknown state %d", f.State))
 			return
 		}
-		var now clock.Time
-		scan := storage.Scan{Want: func(name []byte, class uint8, expiry clock.Time) bool {
-			// A claim on file is in progress or interrupted, as its owner decides.
-			return expiry > now && len(name) >= len(f.Prefix) && string(name[:len(f.Prefix)]) == f.Prefix &&
-				(f.State == 0 || State(class) == f.State || State(class) == InProgress)
-		}}
-		var page []listed
-		for !scan.Done() {
-			err := s.withFile(ctx, func() error {
-				now = s.clock.Now()
-				rows, err := s.db.Next(ctx, &scan)
-				page = page[:0]
-				for i := range rows {
-					page = append(page, s.list(ctx, &rows[i]))
-				}
-				return err
-			})
-			for i := range page {
-				l := &page[i]
-				if l.err == nil && (l.State == 0 || f.State != 0 && l.State != f.State || l.expiry <= s.clock.Now()) {
-					continue
-				}
-				if !yield(l.Record, l.err) {
-					return
-				}
-			}
-			if page = page[:0]; err != nil {
-				yield(Record{}, err)
+		for row, err := range s.backend.List(ctx, f.Prefix, backend.State(f.State)) {
+			if !yield(recordOf(&row), err) {
 				return
 			}
 		}
 	}
-}
-
-type listed struct {
-	Record
-	expiry clock.Time
-	err    error
-}
-
-func (s *Store) list(ctx context.Context, row *storage.Row) listed {
-	e, err := entry{item: row.Item}, row.Err
-	if err == nil && row.Hot {
-		err = s.lookup(ctx, s.db.Key(row.Name), &e)
-	} else if err == nil {
-		err = e.parse()
-	}
-	if err != nil {
-		return listed{Record: Record{Key: row.Name}, err: err}
-	}
-	return listed{Record: s.record(row.Name, &e), expiry: e.item.Expiry}
 }

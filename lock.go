@@ -3,18 +3,15 @@ package idemstore
 import (
 	"hash/maphash"
 	"sync"
-
-	"github.com/idemstore/idemstore/internal/codec"
 )
 
 // keyLocks says which keys this store is working on, and wakes their waiters.
 //
 // A key is reserved before anything is written for it, and stays so until the
-// write is durable or, for a claim, until its ending is. The file alone says
-// what state a key is in. The table adds only that a claim is alive, and that a
-// write is on its way and worth waiting for.
+// write is durable or, for a claim, until its ending is. So a store has one write
+// at a time under way for a key. The back end alone says what state a key is in.
 //
-// A stripe's mutex guards its map and the reservations in it. It is never held
+// A stripe's mutex guards its maps and all that is in them. It is never held
 // across a commit or the caller's work, so one key cannot delay another.
 type keyLocks struct {
 	seed    maphash.Seed
@@ -22,76 +19,96 @@ type keyLocks struct {
 }
 
 type stripe struct {
-	mu   sync.Mutex
-	keys map[string]*reservation
-	peak int // the most keys that the map has held
-}
-
-// A phase is what the holder of a reservation is doing.
-type phase uint8
-
-const (
-	writing phase = iota // a commit for the key is on its way
-	hosting              // a transaction's function runs first
-	holding              // a claim is durable and its work runs
-)
-
-// A reservation is the sole right, within one store, to write a key.
-type reservation struct {
-	stripe  *stripe
-	key     string
-	owner   codec.Owner // of the claim, if there is or may soon be one
-	phase   phase
-	changed chan struct{} // made for the first waiter
+	mu           sync.Mutex
+	reservations map[string]*reservation
+	peak         int // the most that reservations has held
+	lines        map[string]*waitLine
 }
 
 func (l *keyLocks) stripe(key string) *stripe {
 	return &l.stripes[maphash.String(l.seed, key)%uint64(len(l.stripes))]
 }
 
-// reserve takes key for r. If another has it, reserve returns that one's phase
-// and a channel that is closed when the phase ends.
-func (l *keyLocks) reserve(r *reservation) (other phase, changed <-chan struct{}) {
+// A phase is what the holder of a reservation is doing.
+type phase uint8
+
+const (
+	writing     phase = iota // a commit for the key is on its way
+	transacting              // a transaction's function runs first
+	working                  // a claim is durable and its work runs
+)
+
+// A reservation is the sole right, within one store, to write a key.
+type reservation struct {
+	stripe  *stripe
+	key     string
+	claim   *Claim // nil if it is not for a claim
+	phase   phase
+	changed chan struct{} // made for the first who waits
+}
+
+// A rival is another call's reservation, as it was at one moment.
+type rival struct {
+	phase   phase
+	claim   *Claim
+	changed <-chan struct{} // closed when the key is worth another look
+}
+
+// reserve takes r's key and returns nil, or returns the call that has it.
+func (l *keyLocks) reserve(r *reservation) *rival {
 	s := l.stripe(r.key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if held := s.keys[r.key]; held != nil {
-		return held.phase, held.watchLocked()
+	if other := s.rivalLocked(r.key); other != nil {
+		return other
 	}
-	if s.keys == nil {
-		s.keys = map[string]*reservation{}
+	if s.reservations == nil {
+		s.reservations = map[string]*reservation{}
 	}
-	s.keys[r.key], r.stripe = r, s
-	s.peak = max(s.peak, len(s.keys))
-	return 0, nil
-}
-
-// heldBy reports whether owner's claim on key is alive in this store.
-func (l *keyLocks) heldBy(key string, owner codec.Owner) bool {
-	s := l.stripe(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r := s.keys[key]
-	return r != nil && r.owner == owner
-}
-
-// watch returns a channel that is closed when owner's claim on key changes
-// phase or ends. It returns nil if this store has no such claim.
-func (l *keyLocks) watch(key string, owner codec.Owner) <-chan struct{} {
-	s := l.stripe(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r := s.keys[key]; r != nil && r.owner == owner {
-		return r.watchLocked()
-	}
+	r.stripe = s
+	s.reservations[r.key] = r
+	s.peak = max(s.peak, len(s.reservations))
 	return nil
 }
 
-func (r *reservation) watchLocked() <-chan struct{} {
+// holder returns the call that has reserved key, or nil.
+func (l *keyLocks) holder(key string) *rival {
+	s := l.stripe(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rivalLocked(key)
+}
+
+func (s *stripe) rivalLocked(key string) *rival {
+	r := s.reservations[key]
+	if r == nil {
+		return nil
+	}
 	if r.changed == nil {
 		r.changed = make(chan struct{})
 	}
-	return r.changed
+	return &rival{phase: r.phase, claim: r.claim, changed: r.changed}
+}
+
+func (r *reservation) enter(next phase) {
+	r.stripe.mu.Lock()
+	defer r.stripe.mu.Unlock()
+	// Those who wait for a claim want its end, not the start of its last commit.
+	if r.phase != working {
+		r.wakeLocked()
+	}
+	r.phase = next
+}
+
+func (r *reservation) release() {
+	s := r.stripe
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.reservations, r.key)
+	if len(s.reservations) == 0 && s.peak > 16 {
+		s.reservations, s.peak = nil, 0 // a map never gives its memory back
+	}
+	r.wakeLocked()
 }
 
 func (r *reservation) wakeLocked() {
@@ -101,23 +118,42 @@ func (r *reservation) wakeLocked() {
 	}
 }
 
-func (r *reservation) enter(p phase) {
-	r.stripe.mu.Lock()
-	defer r.stripe.mu.Unlock()
-	// Those who wait for a claim want its end, not the start of its last commit.
-	if r.phase != holding {
-		r.wakeLocked()
-	}
-	r.phase = p
+// A waitLine queues the calls that wait for one key's claim to end. Only the
+// first in line watches the key, so an abort wakes one of them and not all.
+type waitLine struct {
+	first     chan struct{} // full while some call is first in line
+	dismissed chan struct{} // closed once the key has an answer for them all
+	members   int
 }
 
-func (r *reservation) release() {
-	s := r.stripe
+func (l *keyLocks) joinLine(key string) *waitLine {
+	s := l.stripe(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.keys, r.key)
-	if len(s.keys) == 0 && s.peak > 16 {
-		s.keys, s.peak = nil, 0 // a map never gives its memory back
+	line := s.lines[key]
+	if line == nil {
+		if s.lines == nil {
+			s.lines = map[string]*waitLine{}
+		}
+		line = &waitLine{first: make(chan struct{}, 1), dismissed: make(chan struct{})}
+		s.lines[key] = line
 	}
-	r.wakeLocked()
+	line.members++
+	return line
+}
+
+// leaveLine takes a call out of line. If dismiss is set, the others leave too.
+func (l *keyLocks) leaveLine(key string, line *waitLine, dismiss bool) {
+	s := l.stripe(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	line.members--
+	if s.lines[key] != line || !dismiss && line.members > 0 {
+		return
+	}
+	close(line.dismissed)
+	delete(s.lines, key)
+	if len(s.lines) == 0 {
+		s.lines = nil
+	}
 }

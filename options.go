@@ -93,44 +93,57 @@ func (o *Options) withDefaults() (Options, error) {
 }
 
 // An Option changes one call of [Store.Begin], [Do] or [DoTx].
-type Option func(terms) terms
+type Option func(beginOptions) beginOptions
 
-// terms are what a caller asks of one attempt.
-type terms struct {
-	ttl                 time.Duration
-	hasTTL              bool
-	fingerprint         []byte
-	codec               Codec // nil for the store's
-	wait, resume, force bool
+// beginOptions are what a caller asks of one attempt.
+type beginOptions struct {
+	ttl         time.Duration
+	ownTTL      bool // ttl is the caller's, and not the store's default
+	fingerprint []byte
+	codec       Codec
+	wait        bool
+	resume      bool
+	force       bool
 }
 
-// termsOf checks a call's key and applies its options.
-func termsOf(key string, opts []Option) (t terms, err error) {
+// beginOptions checks a call's key, and applies its options to the store's defaults.
+func (s *Store) beginOptions(key string, opts []Option) (beginOptions, error) {
+	options := beginOptions{ttl: s.opts.TTL}
 	for _, opt := range opts {
 		if opt != nil {
-			t = opt(t)
+			options = opt(options)
 		}
 	}
-	if t.hasTTL && t.ttl <= 0 {
-		return t, fmt.Errorf("idemstore: the TTL must be positive, not %v", t.ttl)
+	if options.ttl <= 0 {
+		return options, fmt.Errorf("idemstore: the TTL must be positive, not %v", options.ttl)
 	}
-	if err := values.CheckName(t.codec); err != nil {
-		return t, fmt.Errorf("idemstore: WithCodec: %w", err)
+	if err := values.CheckName(options.codec); err != nil {
+		return options, fmt.Errorf("idemstore: WithCodec: %w", err)
 	}
-	return t, checkKey("key", key)
+	if options.codec == nil {
+		options.codec = s.opts.Codec
+	}
+	return options, checkKey("key", key)
 }
 
 // WithTTL sets how long the key is remembered after this claim ends. d must be
 // positive, and may be [Forever].
 func WithTTL(d time.Duration) Option {
-	return func(t terms) terms { t.ttl, t.hasTTL = d, true; return t }
+	return func(options beginOptions) beginOptions {
+		options.ttl = d
+		options.ownTTL = true
+		return options
+	}
 }
 
 // WithFingerprint ties the key to a payload of any length, so that reusing it
 // for another gives [ErrMismatch]. The store keeps only the payload's SHA-256.
 func WithFingerprint(payload []byte) Option {
 	sum := sha256.Sum256(payload)
-	return func(t terms) terms { t.fingerprint = sum[:]; return t }
+	return func(options beginOptions) beginOptions {
+		options.fingerprint = sum[:]
+		return options
+	}
 }
 
 // WithWait makes the call wait for a live claim to end and then decide again,
@@ -138,17 +151,26 @@ func WithFingerprint(payload []byte) Option {
 // the context of that key's [Do], [Step] or batch item, the call still returns
 // ErrInProgress at once.
 func WithWait() Option {
-	return func(t terms) terms { t.wait = true; return t }
+	return func(options beginOptions) beginOptions {
+		options.wait = true
+		return options
+	}
 }
 
 // WithResume claims a key that was interrupted, with its finished steps. The
 // rest of the earlier attempt may have happened, and would then happen twice.
 func WithResume() Option {
-	return func(t terms) terms { t.resume = true; return t }
+	return func(options beginOptions) beginOptions {
+		options.resume = true
+		return options
+	}
 }
 
 // WithForce discards whatever is stored for the key, in the same atomic step as
 // the new claim. It never takes the key from a live claim.
 func WithForce() Option {
-	return func(t terms) terms { t.force = true; return t }
+	return func(options beginOptions) beginOptions {
+		options.force = true
+		return options
+	}
 }

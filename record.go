@@ -1,13 +1,16 @@
 package idemstore
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idemstore/idemstore/internal/backend"
 )
 
-// A State says where a key's work stands. The values are stored in the file.
+// A State says where a key's work stands. The values are stored.
 type State uint8
 
 // The states of a key that has a record.
@@ -59,7 +62,7 @@ func (s *State) UnmarshalText(text []byte) error {
 type Record struct {
 	Key    string
 	State  State
-	Result []byte // set only when Completed; [Do] and [DoTx] store msgpack
+	Result []byte // set only when Completed; [Do] and [DoTx] store it by a [Codec]
 	TTL    time.Duration
 
 	// Attempts counts the claims on the key since it was last new.
@@ -76,4 +79,20 @@ type Record struct {
 	Steps []string
 	// ResultDropped is set if the work was done but its result was not kept.
 	ResultDropped bool
+}
+
+// recordOf returns row as callers see it. What a claim keeps of its row is copied.
+func recordOf(row *backend.Row) Record {
+	return Record{
+		Key:           row.Key,
+		State:         State(row.State),
+		Result:        row.Result,
+		TTL:           row.TTL,
+		Attempts:      row.Attempts,
+		StartedAt:     row.StartedAt,
+		ExpiresAt:     row.ExpiresAt,
+		Fingerprint:   bytes.Clone(row.Fingerprint),
+		Steps:         row.StepNames,
+		ResultDropped: row.ResultDropped,
+	}
 }

@@ -2,10 +2,8 @@ package idemstore
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
-
-	"github.com/idemstore/idemstore/internal/codec"
-	"github.com/idemstore/idemstore/internal/storage"
 )
 
 // Stats describes a store.
@@ -33,61 +31,62 @@ type Stats struct {
 	FileSize int64
 }
 
+// An outcome is how a call that asked for a key was answered.
+type outcome uint8
+
+const (
+	outcomeClaimed outcome = iota
+	outcomeReplayed
+	outcomeInProgress
+	outcomeMismatch
+	outcomeInterrupted
+	outcomeFailed // it got no answer
+)
+
+func outcomeOf(refusal error) outcome {
+	switch {
+	case refusal == nil:
+		return outcomeClaimed
+	case errors.Is(refusal, ErrCompleted):
+		return outcomeReplayed
+	case errors.Is(refusal, ErrInProgress):
+		return outcomeInProgress
+	case errors.Is(refusal, ErrMismatch):
+		return outcomeMismatch
+	case errors.Is(refusal, ErrInterrupted):
+		return outcomeInterrupted
+	}
+	return outcomeFailed
+}
+
 type counters struct {
-	claims, replays, conflicts, sweeps, swept atomic.Int64
+	outcomes [outcomeFailed]atomic.Int64
+	sweeps   atomic.Int64
 }
 
 // Stats returns the store's figures. Its cost depends on the number of claims
 // in progress, not on the size of the store.
 func (s *Store) Stats(ctx context.Context) (Stats, error) {
-	census, dead, err := s.census(ctx)
+	if err := s.checkOpen(ctx); err != nil {
+		return Stats{}, err
+	}
+	stored, err := s.backend.Stats(ctx)
 	if err != nil {
 		return Stats{}, err
 	}
-	c := &s.counters
+	count := func(o outcome) int64 { return s.counters.outcomes[o].Load() }
 	stats := Stats{
-		InProgress:  census.Counts[InProgress] - int64(len(dead)),
-		Completed:   census.Counts[Completed],
-		Interrupted: census.Counts[Interrupted] + int64(len(dead)),
-		Aborted:     census.Counts[Aborted],
-		Replays:     c.replays.Load(),
-		Conflicts:   c.conflicts.Load(),
-		Commits:     s.db.Commits(),
-		Sweeps:      c.sweeps.Load(),
-		Swept:       c.swept.Load(),
-		FileSize:    census.FileSize,
+		InProgress:  stored.InProgress,
+		Completed:   stored.Completed,
+		Interrupted: stored.Interrupted,
+		Aborted:     stored.Aborted,
+		Replays:     count(outcomeReplayed),
+		Conflicts:   count(outcomeInProgress) + count(outcomeMismatch) + count(outcomeInterrupted),
+		Commits:     stored.Commits,
+		Sweeps:      s.counters.sweeps.Load(),
+		Swept:       stored.Swept,
+		FileSize:    stored.Size,
 	}
-	stats.Begins = c.claims.Load() + stats.Replays + stats.Conflicts
+	stats.Begins = count(outcomeClaimed) + stats.Replays + stats.Conflicts
 	return stats, nil
-}
-
-// census counts the records, and returns the claims that nobody holds.
-func (s *Store) census(ctx context.Context) (census storage.Census, dead []storage.Row, err error) {
-	err = s.withFile(ctx, func() (err error) {
-		if census, err = s.db.Census(ctx); err == nil {
-			dead, err = s.deadAmong(ctx, census.Hot)
-		}
-		return err
-	})
-	return census, dead, err
-}
-
-// deadAmong returns the claims that nobody holds. It passes over damaged ones.
-func (s *Store) deadAmong(ctx context.Context, claims []storage.Row) (dead []storage.Row, err error) {
-	for _, row := range claims {
-		var body codec.Body
-		if row.Err != nil || body.Decode(row.Body) != nil {
-			continue
-		}
-		if live, err := s.isLive(row.Name, body.Owner); err != nil {
-			return nil, err
-		} else if live {
-			continue
-		}
-		// As in lookup, a claim of this store may just have ended.
-		if now, err := s.db.Get(ctx, s.db.Key(row.Name), 0); err == nil && now.Version == row.Version {
-			dead = append(dead, row)
-		}
-	}
-	return dead, nil
 }

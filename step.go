@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/idemstore/idemstore/internal/codec"
-	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/backend"
+	"github.com/idemstore/idemstore/internal/group"
 	"github.com/idemstore/idemstore/internal/values"
 )
 
@@ -24,36 +24,46 @@ import (
 // Any other second use of a name in one attempt is an error.
 //
 // Once fn has succeeded Step returns its value, even beside [ErrResultDropped]
-// or [ErrNotRecorded].
+// or [ErrNotRecorded]. If another caller has taken the key, fn does not start, and
+// Step returns [ErrClaimLost].
 func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Context) (T, error)) (v T, err error) {
 	s := c.store
-	if err := values.Storable[T](s.codecFor(&c.terms)); err != nil {
+	if err := values.Storable[T](c.codec); err != nil {
 		return v, err
 	}
-	step, err := c.startStep(ctx, name)
-	switch {
-	case err != nil:
+	step, err := c.startStep(name)
+	if err != nil {
 		return v, err
-	case step.earlier != nil && step.earlier.Dropped:
-		return v, fmt.Errorf("step %q was finished earlier: %w; %s", name, ErrResultDropped, settleDroppedStep)
-	case step.earlier != nil:
-		return decodeValue[T](s, &c.terms, step.earlier.Value)
+	}
+	if step.inherited {
+		return inheritedValue[T](c, step)
+	}
+	if err := c.confirm(ctx); err != nil {
+		c.forgetStep(step)
+		return v, err
 	}
 
 	if v, err = fn(withClaim(ctx, c)); err != nil {
-		if !s.mayHaveLanded(ctx, err) {
+		if s.failure(ctx, err).state == Aborted {
 			c.forgetStep(step)
 		}
 		return v, err
 	}
-	value, dropped := s.fit(encodeValue(s, &c.terms, &v))
-	if err := c.saveStep(step, codec.Step{Name: name, Value: value, Dropped: dropped != nil}); err != nil {
-		return v, fmt.Errorf("step %q: %w: %w", name, ErrNotRecorded, err)
+	done := valueCompletion(s, c.codec, &v)
+	if err := c.saveStep(step, done); err != nil {
+		return v, fmt.Errorf("step %q: %w", name, err)
 	}
-	if dropped != nil {
-		return v, fmt.Errorf("step %q: %w; %s", name, dropped, settleDroppedStep)
+	if done.dropped != nil {
+		return v, fmt.Errorf("step %q: %w; %s", name, done.dropped, settleDroppedStep)
 	}
 	return v, nil
+}
+
+func inheritedValue[T any](c *Claim, step *step) (v T, err error) {
+	if step.ValueDropped {
+		return v, fmt.Errorf("step %q was finished earlier: %w; %s", step.Name, ErrResultDropped, settleDroppedStep)
+	}
+	return decodeValue[T](c.store, c.codec, step.Value)
 }
 
 const settleDroppedStep = "the step is done and will not run again, so finish the work without its stored value, " +
@@ -64,40 +74,35 @@ const settleDroppedStep = "the step is done and will not run again, so finish th
 // hexadecimal digits and depends only on the claim's key and the name: it stays
 // the same after [WithForce], Forget or expiry.
 func (c *Claim) StepKey(name string) string {
-	key := c.key.Name()
-	b := binary.BigEndian.AppendUint32([]byte("idemstore step\x00"), uint32(len(key)))
-	sum := sha256.Sum256(append(append(b, key...), name...))
+	input := []byte("idemstore step\x00")
+	input = binary.BigEndian.AppendUint32(input, uint32(len(c.row.Key)))
+	input = append(input, c.row.Key...)
+	input = append(input, name...)
+	sum := sha256.Sum256(input)
 	return hex.EncodeToString(sum[:])
 }
 
-type stepStatus uint8
-
-const (
-	stepInDoubt stepStatus = iota // running, or over with no outcome on record
-	stepQueued
-	stepSaved
-)
-
 type step struct {
-	name    string
-	status  stepStatus
-	used    bool        // Step has been called for it in this attempt
-	earlier *codec.Step // set if an earlier attempt finished it
+	backend.Step
+	inherited bool  // an earlier attempt finished it
+	used      bool  // Step has been called for it in this attempt
+	saveErr   error // the outcome of its commit
 }
 
 // A stepLog is a claim's steps. The claim's mutex guards it.
 type stepLog struct {
 	byName   map[string]*step
-	finished []*step // in the order of their commits
-	unsaved  int
-	written  bool // this attempt has queued a step
+	finished []string // in the order of their commits
+
+	// queue writes finished steps, one commit at a time. It is made for the first,
+	// and never once the claim's ending has started.
+	queue *group.Queue[*step]
 }
 
-func (l *stepLog) carryOn(earlier []codec.Step) {
-	for i := range earlier {
-		s := &step{name: earlier[i].Name, status: stepSaved, earlier: &earlier[i]}
-		l.add(s)
-		l.finished = append(l.finished, s)
+func (l *stepLog) inherit(earlier []backend.Step) {
+	for _, finished := range earlier {
+		l.add(&step{Step: finished, inherited: true})
+		l.finished = append(l.finished, finished.Name)
 	}
 }
 
@@ -105,41 +110,32 @@ func (l *stepLog) add(s *step) {
 	if l.byName == nil {
 		l.byName = map[string]*step{}
 	}
-	l.byName[s.name] = s
+	l.byName[s.Name] = s
 }
 
-func (l *stepLog) inDoubt() bool { return l.unsaved > 0 }
+// inDoubt reports whether a step is running, or is over with no outcome on record.
+func (l *stepLog) inDoubt() bool { return len(l.byName) > len(l.finished) }
 
-func (l *stepLog) names(statuses ...stepStatus) (names []string) {
-	for _, s := range l.finished {
-		if slices.Contains(statuses, s.status) {
-			names = append(names, s.name)
-		}
-	}
-	return names
-}
+func (l *stepLog) finishedNames() []string { return slices.Clone(l.finished) }
 
-func (c *Claim) startStep(ctx context.Context, name string) (*step, error) {
+func (c *Claim) startStep(name string) (*step, error) {
 	if err := checkKey("step's name", name); err != nil {
 		return nil, err
 	}
-	if c.store.isClosing() {
-		return nil, ErrClosed // the key may be in other hands by now
+	if err := c.store.checkOpen(context.Background()); err != nil {
+		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.steps.byName[name]
 	switch {
-	case c.ended != 0:
+	case c.endsAs != 0:
 		return nil, ErrClaimDone
-	case s != nil && s.used:
-		return nil, fmt.Errorf("idemstore: step %q is used twice in one attempt", name)
-	case s == nil && ctx.Err() != nil:
-		return nil, ctx.Err()
 	case s == nil:
-		s = &step{name: name}
+		s = &step{Step: backend.Step{Name: name}}
 		c.steps.add(s)
-		c.steps.unsaved++
+	case s.used:
+		return nil, fmt.Errorf("idemstore: step %q is used twice in one attempt", name)
 	}
 	s.used = true
 	return s, nil
@@ -149,35 +145,42 @@ func (c *Claim) startStep(ctx context.Context, name string) (*step, error) {
 func (c *Claim) forgetStep(s *step) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.steps.byName, s.name)
-	c.steps.unsaved--
+	delete(c.steps.byName, s.Name)
 }
 
-func (c *Claim) saveStep(s *step, finished codec.Step) error {
-	db, part := c.store.db, finished.Encode()
-	if err := db.Hold(context.Background(), storage.Patient); err != nil {
-		return err
-	}
-	defer db.Release(storage.Patient)
-	op := &storage.Op{Apply: func(tx *storage.Tx) error { return tx.Append(c.key, part) }}
-
-	// Queueing under the mutex puts the step ahead of the claim's ending.
+// saveStep returns once the step is on record.
+func (c *Claim) saveStep(s *step, done ending) error {
 	c.mu.Lock()
-	if c.ended != 0 {
+	if c.endsAs != 0 {
 		c.mu.Unlock()
-		return ErrClaimDone
+		return fmt.Errorf("%w: %w", ErrNotRecorded, ErrClaimDone)
 	}
-	s.status, c.steps.written = stepQueued, true
-	c.steps.finished = append(c.steps.finished, s)
-	pending := db.Enqueue(op)
+	if c.steps.queue == nil {
+		c.steps.queue = group.New(c.commitSteps)
+	}
+	s.Value, s.ValueDropped = done.result, done.dropped != nil
+	ticket, _ := c.steps.queue.Add(s) // only an ending closes the queue
 	c.mu.Unlock()
-	_ = pending.Wait(context.Background()) // fails only if its context ends
+
+	_ = ticket.Wait(context.Background()) // fails only if its context ends
+	return s.saveErr
+}
+
+// commitSteps writes the steps that finished while the last ones were written.
+func (c *Claim) commitSteps(steps []*step) {
+	write := backend.Write{Key: c.row.Key, Action: backend.AddSteps, If: backend.IfClaimed, Token: c.row.Token}
+	for _, s := range steps {
+		write.Steps = append(write.Steps, s.Step)
+	}
+	result := c.store.commit(context.Background(), &write)
+	err := recordingError(&result)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.status = stepInDoubt; op.Err == nil {
-		s.status = stepSaved
-		c.steps.unsaved--
+	for _, s := range steps {
+		s.saveErr = err
+		if err == nil {
+			c.steps.finished = append(c.steps.finished, s.Name)
+		}
 	}
-	return op.Err
 }

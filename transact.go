@@ -1,14 +1,10 @@
 package idemstore
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"sync"
-	"time"
 
-	"github.com/idemstore/idemstore/internal/clock"
-	"github.com/idemstore/idemstore/internal/storage"
+	"github.com/idemstore/idemstore/internal/backend"
+	"github.com/idemstore/idemstore/internal/userdata"
 	"github.com/idemstore/idemstore/internal/values"
 )
 
@@ -26,89 +22,100 @@ import (
 func DoTx[T any](ctx context.Context, s *Store, key string,
 	fn func(*Tx) (T, error), opts ...Option,
 ) (v T, replayed bool, err error) {
-	t, err := termsOf(key, opts)
-	if err == nil {
-		err = values.Storable[T](s.codecFor(&t))
+	if s.data == nil {
+		return v, false, needsFile("DoTx", "idempg.DoTx")
 	}
+	options, err := s.beginOptions(key, opts)
 	if err != nil {
 		return v, false, err
 	}
-	k := s.db.Key(key)
-	var e entry
-	var how ending
-	var outcome error // fn's errors are kept apart from the key's, which they may wrap
-	err = s.retry(ctx, k, t.wait, &e, func() (busy contention, err error) {
-		if err := s.withFile(ctx, func() error { return s.admitted(ctx, k, &e, t.admit) }); err != nil {
-			return busy, err
-		}
-		err = s.inTurn(ctx, storage.Hosting, true, func(leave func()) error {
-			// The key is reserved only inside the gate, or the function that is
-			// there could not use it.
-			r := &reservation{key: key, phase: hosting}
-			if busy = s.reserve(r); busy.changed != nil {
-				return nil
-			}
-			defer r.release()
-			// With the key reserved and the file held, this look is the last word.
-			if err := s.admitted(ctx, k, &e, t.admit); err != nil {
-				return err
-			}
-			outcome = s.transact(&Tx{store: s, writable: true}, encoding(s, &t, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
-				r.enter(writing)
-				return s.completeAtOnce(k, &t, &e, &how, tx)
-			})
-			return nil
+	if err := values.Storable[T](options.codec); err != nil {
+		return v, false, err
+	}
+	var txErr error // kept apart from the key's refusals, which it may wrap
+	row, err := s.attempt(ctx, key, options.wait, func() (backend.Row, error) {
+		return s.tryTx(ctx, key, &options, func(tx *Tx, r *reservation, row *backend.Row) {
+			v, txErr = completeInTx(s, tx, r, row, &options, fn)
 		})
-		return busy, err
 	})
-	rec, err := s.answer(ctx, k, &e, err)
+	record, err := s.answer(ctx, &row, err)
 	if err != nil {
-		return replay[T](s, &t, &rec, err)
-	} else if outcome != nil {
-		var zero T
-		return zero, false, outcome
+		return replay[T](s, options.codec, &record, err)
 	}
-	return v, false, how.dropped
+	return v, false, txErr
 }
 
-// encoding adapts fn to leave its value in v, and the ending that stores it in how.
-func encoding[T any](s *Store, t *terms, fn func(*Tx) (T, error), v *T, how *ending) func(*Tx) error {
-	return func(tx *Tx) (err error) {
-		if *v, err = fn(tx); err == nil {
-			*how = s.completion(encodeValue(s, t, v))
+// txWork is given a transaction, a reserved key, and the key's claimable row.
+type txWork func(*Tx, *reservation, *backend.Row)
+
+// tryTx runs work, or returns the row that stands in the way.
+func (s *Store) tryTx(ctx context.Context, key string, options *beginOptions, work txWork) (backend.Row, error) {
+	row, err := s.getRow(ctx, key)
+	for err == nil {
+		if refusal := checkClaimable(&row, options); refusal != nil {
+			return row, refusal
 		}
-		return err
+		var other *rival
+		if row, other, err = s.reserveInTx(ctx, key, options, work); other == nil {
+			return row, err
+		}
+		row, err = s.rowAfter(ctx, key, other)
 	}
+	return backend.Row{}, err
 }
 
-// completeAtOnce returns the op that writes tx and takes a reserved key straight
-// from seen to Completed.
-func (s *Store) completeAtOnce(k storage.Key, t *terms, seen *entry, how *ending, tx *Tx) *storage.Op {
-	now, started := s.clock.Read()
-	encode := func(now clock.Time) ([]byte, time.Duration) {
-		from := seen
-		if seen.item.Expiry <= now || t.force {
-			from = &entry{}
-		}
-		body, _ := s.nextBody(t, from, started)
-		body = completed(body, from.stepNames(), how.result, how.dropped)
-		return body.Encode(), body.TTL
+// reserveInTx begins a transaction and runs work, unless a rival has the key or
+// its row refuses. The key is reserved only once the transaction has its turn, or
+// the function of an earlier one could not use it.
+func (s *Store) reserveInTx(ctx context.Context, key string, options *beginOptions, work txWork) (backend.Row, *rival, error) {
+	tx, err := s.beginTx(ctx, userdata.Write)
+	if err != nil {
+		return backend.Row{}, nil, err
 	}
-	encoded, ttl := encode(now)
-	return &storage.Op{Apply: func(commit *storage.Tx) (err error) {
-		var current storage.Item
-		if !commit.StillAbsent(k, seen.item.Absence) { // it may have expired, or been swept
-			encoded, ttl = encode(commit.Now())
-			current, err = commit.Get(k)
-		}
-		if err == nil {
-			err = tx.apply(commit)
-		}
-		if err == nil {
-			_, err = commit.Put(k, current.Version, stored(Completed, encoded, commit.Now(), ttl))
-		}
+	defer tx.data.End()
+	r := &reservation{key: key, phase: transacting}
+	if other := s.locks.reserve(r); other != nil {
+		return backend.Row{}, other, nil
+	}
+	defer r.release()
+
+	// With the key reserved and other processes kept out, this look is the last word.
+	row, err := s.getRow(ctx, key)
+	if err == nil {
+		err = checkClaimable(&row, options)
+	}
+	if err == nil {
+		work(tx, r, &row)
+	}
+	return row, nil, err
+}
+
+// completeInTx runs fn, and commits its writes with the row's completion.
+func completeInTx[T any](s *Store, tx *Tx, r *reservation, row *backend.Row, options *beginOptions, fn func(*Tx) (T, error)) (T, error) {
+	var zero T
+	v, done, err := callForValue(s, tx, options.codec, fn)
+	if err != nil {
+		return zero, err
+	}
+	write := completeAtOnceWrite(row, options, done)
+	afresh := completeAtOnceWrite(&backend.Row{Key: row.Key}, options, done)
+	r.enter(writing)
+	if result := tx.data.Commit(&write, &afresh); result.Err != nil {
+		return zero, result.Err
+	}
+	return v, done.dropped
+}
+
+// callForValue runs fn, and returns its value with the ending that stores it.
+func callForValue[T any](s *Store, tx *Tx, codec Codec, fn func(*Tx) (T, error)) (v T, done ending, err error) {
+	err = tx.call(func(tx *Tx) (err error) {
+		v, err = fn(tx)
 		return err
-	}}
+	})
+	if err != nil {
+		return v, ending{}, err
+	}
+	return v, valueCompletion(s, codec, &v), nil
 }
 
 // CompleteTx runs fn and completes the claim with its value, in one commit with
@@ -124,38 +131,56 @@ func (s *Store) completeAtOnce(k storage.Key, t *terms, seen *entry, how *ending
 // so make earlier work a [Step]. After any other failure the claim can only be
 // completed or abandoned.
 func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
-	var v, zero T
-	var how ending
-	var ends bool
+	var zero T
+	ctx := context.Background()
 	s := c.store
-	tx := &Tx{store: s, writable: true}
-	err := values.Storable[T](s.codecFor(&c.terms))
 	if c.outcome() != InProgress {
 		return zero, ErrClaimDone
-	} else if err == nil {
-		err = s.inTurn(context.Background(), storage.Hosting|storage.Patient, true, func(leave func()) error {
-			return s.transact(tx, encoding(s, &c.terms, fn, &v, &how), leave, func(tx *Tx) *storage.Op {
-				how.with = tx.apply
-				if ends = c.startEnding(&how); !ends {
-					return nil
-				}
-				return &c.op
-			})
-		})
 	}
-	if !ends {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.thwarted = c.thwarted || !tx.over || tx.err != nil
-		return zero, cmp.Or(err, ErrClaimDone)
+	if s.data == nil {
+		return zero, c.failCompleteTx(needsFile("CompleteTx", "idempg.CompleteTx"))
 	}
-	c.mu.Lock()
-	c.txEnding = &ending{state: Completed, result: how.result, dropped: how.dropped}
-	c.mu.Unlock()
-	if err = c.finishEnding(&how, err); errors.Is(err, ErrNotRecorded) {
+	if err := values.Storable[T](c.codec); err != nil {
+		return zero, c.failCompleteTx(err)
+	}
+	tx, err := s.beginTx(ctx, userdata.WriteEnding)
+	if err != nil {
+		return zero, c.failCompleteTx(err)
+	}
+	defer tx.data.End()
+	if err := c.confirm(ctx); err != nil {
+		return zero, c.failCompleteTx(err)
+	}
+
+	v, done, err := callForValue(s, tx, c.codec, fn)
+	if tx.err != nil {
+		return zero, c.failCompleteTx(err)
+	}
+	if err != nil {
 		return zero, err
 	}
-	return v, err
+	write, ok := c.startEnding(done)
+	if !ok {
+		return zero, ErrClaimDone
+	}
+	c.mu.Lock()
+	c.txEnding = &done
+	c.mu.Unlock()
+	c.reservation.enter(writing)
+	result := tx.data.Commit(&write, nil)
+	if err := c.finishEnding(&result); err != nil {
+		return zero, err
+	}
+	return v, done.dropped
+}
+
+// failCompleteTx notes that the work is done, as far as its caller knows, though
+// err kept that from being recorded. It returns err.
+func (c *Claim) failCompleteTx(err error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.completeTxFailed = true
+	return err
 }
 
 // Update runs fn on the caller's data and commits its writes, unless it returns
@@ -166,64 +191,46 @@ func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
 // twice, and concurrent callers share commits. In a shared store, the file stays
 // with this process while fn runs.
 func (s *Store) Update(ctx context.Context, fn func(*Tx) error) error {
-	if s.opts.ReadOnly {
-		return storage.ErrReadOnly
+	if s.data == nil {
+		return needsFile("Update", "a transaction of your own")
 	}
-	return s.inTurn(ctx, storage.Hosting, true, func(leave func()) error {
-		return s.transact(&Tx{store: s, writable: true}, fn, leave, func(tx *Tx) *storage.Op { return &storage.Op{Apply: tx.apply} })
-	})
+	tx, err := s.beginTx(ctx, userdata.Write)
+	if err != nil {
+		return err
+	}
+	defer tx.data.End()
+	if err := tx.call(fn); err != nil {
+		return err
+	}
+	return tx.data.Commit(nil, nil).Err
 }
 
 // View runs fn on the caller's data as it is on disk. fn must not start another
 // transaction, as in [Store.Update]. Views run side by side, but transactions
 // that write wait for them, so copy out what slow work needs.
 func (s *Store) View(ctx context.Context, fn func(*Tx) error) error {
-	return s.inTurn(ctx, storage.Hosting, false, func(func()) error {
-		if !s.data.idle() {
-			// Whether those commits succeed is their own callers' concern.
-			if err := s.db.Enqueue(&storage.Op{Apply: func(*storage.Tx) error { return nil }}).Wait(ctx); err != nil {
-				return err
-			}
-		}
-		return (&Tx{store: s}).call(fn)
-	})
+	if s.data == nil {
+		return needsFile("View", "a transaction of your own")
+	}
+	tx, err := s.beginTx(ctx, userdata.Read)
+	if err != nil {
+		return err
+	}
+	defer tx.data.End()
+	return tx.call(fn)
 }
 
-// inTurn runs fn inside the gate, which it may leave early, and with the file
-// held. The gate comes first, or a long queue for it would keep the file from
-// other processes.
-func (s *Store) inTurn(ctx context.Context, use storage.Use, write bool, fn func(leave func()) error) error {
-	if err := s.enterGate(ctx, write); err != nil {
-		return err
+func (s *Store) beginTx(ctx context.Context, mode userdata.Mode) (*Tx, error) {
+	if s.opts.ReadOnly && mode != userdata.Read {
+		return nil, ErrReadOnly
 	}
-	leave := sync.OnceFunc(s.data.gate.leave)
-	defer leave()
-	if err := s.hold(ctx, use); err != nil {
-		return err
+	data, err := s.data.Begin(ctx, mode)
+	if err != nil {
+		return nil, err
 	}
-	defer s.db.Release(use)
-	return fn(leave)
-}
-
-// transact runs fn and, if it succeeds, commits the op that prepare returns,
-// which must apply tx. A nil op commits nothing. It leaves the gate before it
-// waits for the commit.
-func (s *Store) transact(tx *Tx, fn func(*Tx) error, leave func(), prepare func(*Tx) *storage.Op) error {
-	if err := tx.call(fn); err != nil {
-		if leave(); len(tx.readFrom) > 0 && tx.err == nil {
-			// The refusal may rest on writes that are not durable yet.
-			tx.err = s.db.Update(context.Background(), tx.verify)
-			return cmp.Or(tx.err, err)
-		}
-		return err
+	if err := s.checkOpen(ctx); err != nil {
+		data.End()
+		return nil, err
 	}
-	if tx.op = prepare(tx); tx.op == nil {
-		return nil
-	}
-	s.data.publish(tx)
-	defer s.data.retire(tx)
-	pending := s.enqueue(tx.op)
-	leave()
-	_ = pending.Wait(context.Background()) // fails only if its context ends
-	return tx.op.Err
+	return &Tx{data: data, readOnly: mode == userdata.Read, maxValueSize: s.opts.MaxResultSize}, nil
 }
