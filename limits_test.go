@@ -2,7 +2,6 @@ package idemstore_test
 
 import (
 	"context"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,11 +31,7 @@ func TestInputPastALimitIsRefusedWithoutBeingCopied(t *testing.T) {
 		"data value": func() error { return s.Update(bg, func(tx *idemstore.Tx) error { return tx.Put("k", huge) }) },
 		"JSON depth": func() error { _, err := idemkey.JSON(huge); return err },
 	} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		err := call()
-		runtime.ReadMemStats(&after)
-		assert.Error(t, err, name)
-		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(len(huge)/8), name)
+		allocated := bytesAllocatedBy(func() { assert.Error(t, call(), name) })
+		assert.Less(t, allocated, uint64(len(huge)/8), name)
 	}
 }

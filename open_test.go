@@ -142,6 +142,7 @@ func TestReadOnlyAnswersAndNeverWrites(t *testing.T) {
 		_, _, beginErr := s.Begin(bg, "new")
 		_, sweepErr := s.Sweep(bg)
 		for _, err := range []error{beginErr, sweepErr, s.Forget(bg, "done"), s.Compact(bg), s.Update(bg, nil)} {
+			require.ErrorIs(t, err, idemstore.ErrReadOnly)
 			require.ErrorContains(t, err, "read-only")
 		}
 		require.NoError(t, s.Close())
@@ -206,4 +207,26 @@ func TestEndingWaitsForTheFileHoweverLong(t *testing.T) {
 		}))
 		all.Wait()
 	})
+}
+
+// Either side may give way, so long as they do not wait for each other.
+func TestAnUnsharedReaderNeverBlocksASharersEnding(t *testing.T) {
+	path := tempPath(t)
+	c := begin(t, openAt(t, path, &idemstore.Options{Shared: true}), "k")
+	reader, err := idemstore.Open(path, &idemstore.Options{ReadOnly: true})
+	if err == nil {
+		defer reader.Close()
+	} else {
+		require.ErrorIs(t, err, idemstore.ErrLocked)
+	}
+
+	ended := make(chan error, 1)
+	go func() { ended <- c.Complete([]byte("result")) }()
+	select {
+	case err := <-ended:
+		require.NoError(t, err)
+	case <-time.After(30 * time.Second):
+		t.Fatal("Complete is waiting for the reader")
+	}
+	assert.Equal(t, "result", string(get(t, openAt(t, path, &idemstore.Options{ReadOnly: true}), "k").Result))
 }

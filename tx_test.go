@@ -284,3 +284,70 @@ func TestAFunctionCanUseTheKeyOfAQueuedTransaction(t *testing.T) {
 		require.ErrorIs(t, <-queued, idemstore.ErrInProgress)
 	})
 }
+
+func TestANestedTransactionFailsAfterLockTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, &idemstore.Options{Shared: true, LockTimeout: time.Second, ShareTimeout: time.Hour})
+		_, _, err := idemstore.DoTx(bg, s, "k", func(*idemstore.Tx) (int, error) {
+			for name, nested := range map[string]func() error{
+				"Update": func() error { return s.Update(bg, nil) },
+				"View":   func() error { return s.View(bg, nil) },
+				"DoTx": func() error {
+					_, _, err := idemstore.DoTx(bg, s, "another", increment)
+					return err
+				},
+				"its own key": func() error {
+					_, _, err := s.Begin(bg, "k")
+					return err
+				},
+			} {
+				start := time.Now()
+				require.ErrorIs(t, nested(), idemstore.ErrLocked, name)
+				assert.Equal(t, time.Second, time.Since(start), name)
+			}
+			return 0, nil
+		})
+		require.NoError(t, err)
+	})
+}
+
+func TestTransactionsQueuedForAnotherProcessWaitForShareTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempPath(t)
+		opts := &idemstore.Options{Shared: true, LockTimeout: time.Second, ShareTimeout: time.Hour}
+		s, other := openAt(t, path, opts), openAt(t, path, opts)
+		var queued sync.WaitGroup
+		require.NoError(t, other.View(bg, func(*idemstore.Tx) error {
+			for range 3 {
+				queued.Go(func() {
+					assert.NoError(t, s.Update(bg, func(tx *idemstore.Tx) error { return tx.Put("k", nil) }))
+				})
+			}
+			time.Sleep(5 * time.Second)
+			return nil
+		}))
+		queued.Wait()
+	})
+}
+
+func TestALateCompleteTxWritesOnlyIfNobodyTookTheKey(t *testing.T) {
+	h := &fileHarness{path: tempPath(t), shared: true, machine: &machine{wall: today}}
+	opts := &idemstore.Options{Shared: true, SweepInterval: -1}
+	s, peer := h.machine.open(t, h.path, opts), h.machine.open(t, h.path, opts)
+	taken, untaken := begin(t, s, "taken"), begin(t, s, "untaken")
+	require.NoError(t, h.FeignDeath(s))
+	successor := begin(t, peer, "taken", idemstore.WithResume())
+	before := get(t, peer, "taken")
+
+	_, err := idemstore.CompleteTx(taken, increment)
+	require.ErrorIs(t, err, idemstore.ErrClaimLost)
+	require.ErrorIs(t, err, idemstore.ErrNotRecorded)
+	assert.Empty(t, allData(t, s))
+	assert.Equal(t, before, get(t, peer, "taken"))
+	require.NoError(t, successor.Complete(nil))
+
+	_, err = idemstore.CompleteTx(untaken, increment)
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"counter": "1"}, allData(t, peer))
+	assert.Equal(t, idemstore.Completed, get(t, peer, "untaken").State)
+}

@@ -83,6 +83,7 @@ func Run(t *testing.T, backend Backend) {
 		{"Expiry", expiryCases},
 		{"Waiting", waitingCases},
 		{"Owners", ownerCases},
+		{"Fencing", fencingCases},
 		{"Do", doCases},
 		{"Steps", stepCases},
 		{"Batch", batchCases()},

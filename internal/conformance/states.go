@@ -20,6 +20,8 @@ var stateCases = []testCase{
 	{"Resolve", testResolveInEachSituation},
 	{"AKeyWithoutAFingerprintMatchesAny", testKeyWithoutAFingerprint},
 	{"RefusalsWriteNothing", testRefusalsWriteNothing},
+	{"RefusalsWriteNothingWithATTLOfNearlyForever", testRefusalsNearForever},
+	{"AReadOnlyStoreAnswersAndNeverWrites", testReadOnly},
 	{"OneClaimAmongMany", testOneClaimAmongMany},
 }
 
@@ -225,6 +227,40 @@ func testRefusalsWriteNothing(t *testing.T, f *fixture) {
 	require.ErrorIs(t, s.Forget(bg, "absent"), idemstore.ErrNotFound)
 	require.ErrorIs(t, s.Resolve(bg, "completed", nil), idemstore.ErrCompleted)
 	f.requireCommits(s, commits)
+}
+
+// Such a TTL gives no expiry, which must not be taken for one that has yet to start.
+func testRefusalsNearForever(t *testing.T, f *fixture) {
+	ttl := idemstore.WithTTL(idemstore.Forever - 1)
+	doomed := f.open()
+	f.advance(time.Hour)
+	begin(t, doomed, "orphaned", ttl)
+	f.kill(doomed)
+	s := f.open()
+	require.NoError(t, begin(t, s, "abandoned", ttl).Abandon())
+	refused(t, s, "orphaned", idemstore.ErrInterrupted)
+
+	commits := stats(t, s).Commits
+	refused(t, s, "abandoned", idemstore.ErrInterrupted)
+	refused(t, s, "orphaned", idemstore.ErrInterrupted)
+	f.requireCommits(s, commits)
+}
+
+func testReadOnly(t *testing.T, f *fixture) {
+	writer := f.open()
+	seedEachState(t, writer)
+	require.NoError(t, writer.Close())
+
+	s := f.openWith(idemstore.Options{ReadOnly: true})
+	assert.Equal(t, "result", string(refused(t, s, "completed", idemstore.ErrCompleted).Result))
+	assert.Zero(t, refused(t, s, "in-progress", idemstore.ErrInterrupted).ExpiresAt)
+	refused(t, s, "new", idemstore.ErrReadOnly)
+	refused(t, s, "aborted", idemstore.ErrReadOnly)
+	require.ErrorIs(t, s.Forget(bg, "completed"), idemstore.ErrReadOnly)
+	require.ErrorIs(t, s.Resolve(bg, "interrupted", nil), idemstore.ErrReadOnly)
+	_, err := s.Sweep(bg)
+	require.ErrorIs(t, err, idemstore.ErrReadOnly)
+	assert.Equal(t, []int64{0, 1, 2, 1}, countsByState(stats(t, s)))
 }
 
 func testOneClaimAmongMany(t *testing.T, f *fixture) {
