@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"runtime"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -18,12 +19,20 @@ func (Msgpack) Name() string { return "msgpack" }
 // Marshal is msgpack.Marshal, but returns an error for a value that contains itself.
 func (Msgpack) Marshal(v any) ([]byte, error) { return marshalMsgpack(v, math.MaxInt) }
 
-// Unmarshal is msgpack.Unmarshal.
-func (Msgpack) Unmarshal(data []byte, v any) error { return msgpack.Unmarshal(data, v) }
+// Unmarshal is msgpack.Unmarshal, but returns an error for data that does not fit v.
+func (Msgpack) Unmarshal(data []byte, v any) error {
+	if v == nil {
+		return errors.New("msgpack: nothing to decode into")
+	}
+	if misfit := checkMsgpackFit(data, reflect.TypeOf(v)); misfit != nil {
+		return misfit
+	}
+	return msgpack.Unmarshal(data, v)
+}
 
 // marshalMsgpack encodes v in at most limit bytes.
 func marshalMsgpack(v any, limit int) ([]byte, error) {
-	out := &bounded{limit: limit}
+	out := &bounded{data: make([]byte, 0, 128), limit: limit}
 	enc := msgpack.GetEncoder()
 	enc.Reset(out)
 	err := enc.Encode(v)
@@ -43,12 +52,26 @@ const (
 	checkEvery = 32 << 10 // bytes between two looks at the stack
 )
 
+var (
+	errTooLarge = errors.New("its encoding is over the limit")
+	errTooDeep  = errors.New("it contains itself, or is nested too deeply")
+)
+
+func tooLarge(limit int) error { return fmt.Errorf("%w of %d bytes", errTooLarge, limit) }
+
+// WriteByte spares msgpack the wrapper that it would allocate.
+func (b *bounded) WriteByte(c byte) error {
+	_, err := b.Write([]byte{c})
+	return err
+}
+
 func (b *bounded) Write(p []byte) (int, error) {
 	size := len(b.data) + len(p)
 	if size > b.limit {
-		return 0, fmt.Errorf("its encoding is over the limit of %d bytes", b.limit)
-	} else if size/checkEvery != len(b.data)/checkEvery && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
-		return 0, errors.New("it contains itself, or is nested too deeply")
+		return 0, tooLarge(b.limit)
+	}
+	if size/checkEvery != len(b.data)/checkEvery && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, errTooDeep
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil

@@ -1,64 +1,53 @@
 package values
 
 import (
-	"encoding"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
-
-	"github.com/vmihailenco/msgpack/v5"
 )
 
-var verdicts sync.Map // reflect.Type to error
-
-// Storable returns an error if nothing of a T would survive Marshal and Unmarshal.
+// Storable returns an error if c would keep nothing of any T, so that the work
+// need not run to find that out. Every other type is judged by its values.
 func Storable[T any](c Codec) error {
-	if _, ok := c.(Msgpack); !ok {
+	f := formatOf(c)
+	if f == unknownFormat {
 		return nil
 	}
-	t := reflect.TypeFor[T]()
-	verdict, ok := verdicts.Load(t)
-	if !ok {
-		if err := loss(t, nil); err != nil {
-			verdict = fmt.Errorf("idemstore: a %v cannot be stored: %w", t, err)
-		}
-		verdicts.Store(t, verdict)
+	return f.refusals.get(reflect.TypeFor[T](), f.refusal)
+}
+
+func (f *format) refusal(t reflect.Type) error {
+	loss := f.loss(t, nil)
+	// A type that is accepted by default is not refused for a change of codec.
+	if loss == nil || msgpackFormat.loss(t, nil) == nil {
+		return nil
 	}
-	err, _ := verdict.(error)
-	return err
+	return fmt.Errorf("idemstore: a %v cannot be stored by the Codec %q: %w", t, f.tag, loss)
 }
 
-var marshalers = []reflect.Type{
-	reflect.TypeFor[msgpack.CustomEncoder](),
-	reflect.TypeFor[msgpack.Marshaler](),
-	reflect.TypeFor[encoding.BinaryMarshaler](),
-	reflect.TypeFor[encoding.TextMarshaler](),
-}
-
-// loss says why a t keeps nothing, or returns nil. within holds the types that
+// loss says why a t keeps nothing, or returns nil. outer holds the types that
 // contain it.
-func loss(t reflect.Type, within []reflect.Type) error {
-	if slices.Contains(within, t) || slices.ContainsFunc(marshalers, reflect.PointerTo(t).Implements) {
+func (f *format) loss(t reflect.Type, outer []reflect.Type) error {
+	if slices.Contains(outer, t) || f.encodesItself(t) {
 		return nil
 	}
-	within = append(within, t)
+	outer = append(outer, t)
 	switch t.Kind() {
 	case reflect.Chan, reflect.Func, reflect.UnsafePointer, reflect.Uintptr, reflect.Complex64, reflect.Complex128:
-		return fmt.Errorf("msgpack has no encoding for %v", t)
+		return fmt.Errorf("it has no encoding for %v", t)
 	case reflect.Interface:
-		if t.NumMethod() > 0 && t != reflect.TypeFor[error]() {
+		if t.NumMethod() > 0 && t != errorType {
 			return fmt.Errorf("the type behind the interface %v would be lost", t)
 		}
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		return loss(t.Elem(), within)
+		return f.loss(t.Elem(), outer)
 	case reflect.Struct:
 		if t.Size() == 0 {
 			return nil
 		}
 		for field := range t.Fields() {
-			if field.Tag.Get("msgpack") != "-" && (field.IsExported() || field.Anonymous) && loss(field.Type, within) == nil {
+			if field.Tag.Get(f.tag) != "-" && (field.IsExported() || field.Anonymous) && f.loss(field.Type, outer) == nil {
 				return nil
 			}
 		}

@@ -5,6 +5,7 @@
 package values
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
@@ -39,16 +40,61 @@ func CheckName(c Codec) error {
 	return nil
 }
 
-// Encode returns the bytes to store for *v, or why it cannot be kept. A panic in
-// a marshaler is an error, because the work behind the value is done and has to
-// be recorded.
+// Encode returns the bytes to store for *v, or why it cannot be kept: c takes more
+// than limit bytes for it, or would not replay it as it is.
+//
+// A panic in the caller's code is such a reason too, because the work behind the
+// value is done and has to be recorded.
 func Encode[T any](c Codec, v *T, limit int) (data []byte, err error) {
 	defer recoverAs(&err)
-	if _, bare := c.(Msgpack); bare {
+	payload, err := marshal(c, v, limit)
+	if errors.Is(err, errTooLarge) {
+		return nil, err
+	}
+	first := reflect.ValueOf(v).Elem()
+	if err != nil {
+		return nil, unkept(c, first, blame(c, first, cannotEncode(err), 0))
+	}
+	_, isMsgpack := c.(Msgpack)
+	if !isMsgpack || !isPlain(first.Type()) {
+		if f := tryReplay(c, first, payload); f != nil {
+			return nil, unkept(c, first, f)
+		}
+	}
+	if isMsgpack {
+		return payload, nil
+	}
+	return wrap(c.Name(), payload), nil
+}
+
+// tryReplay decodes payload as a replay would, and compares the result with first.
+func tryReplay(c Codec, first reflect.Value, payload []byte) *fault {
+	f := formatOf(c)
+	if f == unknownFormat {
+		payload = bytes.Clone(payload) // the codec may decode in place
+	}
+	replay := reflect.New(first.Type())
+	if err := unmarshal(c, payload, replay.Interface()); err != nil {
+		return blame(c, first, cannotDecode(err), 0)
+	}
+	check := comparison{codec: c, format: f}
+	return check.compare(first, replay.Elem())
+}
+
+func unkept(c Codec, v reflect.Value, f *fault) error {
+	return fmt.Errorf("%v as %s: %w; change the type, or choose another Codec with WithCodec or Options.Codec", v.Type(), c.Name(), f)
+}
+
+func marshal(c Codec, v any, limit int) (payload []byte, err error) {
+	defer recoverAs(&err)
+	if _, isMsgpack := c.(Msgpack); isMsgpack {
 		return marshalMsgpack(v, limit)
 	}
-	payload, err := c.Marshal(v)
-	return wrap(c.Name(), payload), err
+	payload, err = c.Marshal(v)
+	if err == nil && len(payload) > limit {
+		return nil, tooLarge(limit)
+	}
+	return payload, err
 }
 
 // Decode returns the value that data holds. It uses the first codec that has the

@@ -1,0 +1,180 @@
+package values
+
+import (
+	"bytes"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// checkMsgpackFit returns nil unless decoding data as a t would silently change it.
+//
+// Every replay pays for this, so it reads the bytes in place. Doing it through a
+// msgpack.Decoder would cost as much as the decoding itself.
+func checkMsgpackFit(data []byte, t reflect.Type) *fault {
+	r := msgpackReader{rest: data}
+	f := r.check(msgpackFormat.shapeOf(t))
+	switch {
+	case r.lost:
+		return nil
+	case f == nil && len(r.rest) > 0:
+		return faultf("is followed by %d more bytes, so it is not one msgpack value", len(r.rest))
+	}
+	return f
+}
+
+type msgpackReader struct {
+	rest []byte
+	// lost is set at a value of another kind than its type's. That is the decoder's
+	// to judge: it will refuse, unless the type has a function from msgpack.Register.
+	lost bool
+}
+
+// giveUp ends the walk with no verdict.
+func (r *msgpackReader) giveUp() *fault {
+	r.lost = true
+	return &fault{}
+}
+
+// check reads one value that is to be decoded into s.
+func (r *msgpackReader) check(s *shape) *fault {
+	if s.readsStream {
+		return r.skipStream(s)
+	}
+	start := r.rest
+	var t token
+	if f := r.next(&t); f != nil {
+		return f
+	}
+	switch {
+	case s.kind == reflect.Invalid, s.kind == reflect.Interface, t.kind == nilToken, t.kind == extensionToken:
+		return r.skip(t.children())
+	case t.kind == mapToken && s.kind == reflect.Struct:
+		return r.checkStruct(s, t.count, start)
+	case t.kind == mapToken && s.kind == reflect.Map:
+		return r.checkMap(s, t.count)
+	case t.kind == arrayToken && s.kind == reflect.Struct:
+		return r.checkTuple(s, t.count)
+	case t.kind == arrayToken && (s.kind == reflect.Slice || s.kind == reflect.Array):
+		return r.checkList(s, t.count)
+	case t.kind == mapToken, t.kind == arrayToken, s.kind == reflect.Struct, s.kind == reflect.Map:
+		return r.giveUp()
+	case t.kind == integerToken:
+		return s.checkInteger(t.negative, t.magnitude)
+	case t.kind == bytesToken:
+		return s.checkLength(len(t.bytes))
+	}
+	return nil
+}
+
+func (r *msgpackReader) checkList(s *shape, n int) *fault {
+	for i := range n {
+		if f := r.check(s.elem); f != nil {
+			return f.atIndex(i)
+		}
+	}
+	return s.checkLength(n)
+}
+
+func (r *msgpackReader) checkMap(s *shape, n int) *fault {
+	for range n {
+		start := r.rest
+		f := r.check(s.key)
+		if f == nil {
+			f = r.check(s.elem)
+		}
+		if f != nil {
+			var key any
+			_ = msgpack.Unmarshal(start, &key) // a key that stays nil is shown as an ellipsis
+			return f.atKey(reflect.ValueOf(key))
+		}
+	}
+	return nil
+}
+
+// checkStruct reads n fields of a struct whose encoding begins at start.
+func (r *msgpackReader) checkStruct(s *shape, n int, start []byte) *fault {
+	common := false
+	for i := range n {
+		var key token
+		if f := r.next(&key); f != nil {
+			return f
+		}
+		if key.kind != bytesToken {
+			return r.giveUp()
+		}
+		field := s.field(i, key.bytes)
+		if field == nil {
+			if f := r.skip(1); f != nil {
+				return f
+			}
+			continue
+		}
+		common = true
+		if f := r.check(field.shape); f != nil {
+			return f.inField(field.name)
+		}
+	}
+	if common {
+		return nil
+	}
+	// A function from msgpack.Register may have keys of its own.
+	probe := reflect.New(s.typ)
+	if msgpack.Unmarshal(start, probe.Interface()) == nil && !probe.Elem().IsZero() {
+		return nil
+	}
+	return s.checkNoCommonField(n)
+}
+
+// checkTuple reads a struct that is stored as an array of n values.
+func (r *msgpackReader) checkTuple(s *shape, n int) *fault {
+	fields := s.fields
+	if s.hasEmbeds {
+		fields = tupleFields(s.typ)
+	}
+	if n != len(fields) {
+		return r.giveUp()
+	}
+	for _, field := range fields {
+		if f := r.check(field.shape); f != nil {
+			return f.inField(field.name)
+		}
+	}
+	return nil
+}
+
+// tupleFields returns a struct's fields with those of embedded ones in their place.
+func tupleFields(t reflect.Type) []shapeField {
+	var fields []shapeField
+	for _, field := range msgpackFormat.visibleFields(t) {
+		s := msgpackFormat.shapeOf(field.Type)
+		if field.mayInline && s.kind == reflect.Struct {
+			fields = append(fields, tupleFields(s.typ)...)
+		} else {
+			fields = append(fields, shapeField{name: field.Name, shape: s})
+		}
+	}
+	return fields
+}
+
+// skipStream passes over what a type's DecodeMsgpack reads, which only it knows.
+func (r *msgpackReader) skipStream(s *shape) *fault {
+	stream := bytes.NewReader(r.rest)
+	if msgpack.NewDecoder(stream).Decode(reflect.New(s.typ).Interface()) != nil {
+		return r.giveUp()
+	}
+	r.rest = r.rest[len(r.rest)-stream.Len():]
+	return nil
+}
+
+// skip passes over n values.
+func (r *msgpackReader) skip(n int) *fault {
+	for ; n > 0; n-- {
+		var t token
+		if f := r.next(&t); f != nil {
+			return f
+		}
+		n += t.children()
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package values
+
+import "github.com/vmihailenco/msgpack/v5/msgpcode"
+
+type tokenKind uint8
+
+const (
+	otherToken tokenKind = iota // a boolean or a float, which the decoder never narrows
+	nilToken
+	integerToken
+	bytesToken // a string too
+	extensionToken
+	arrayToken
+	mapToken
+)
+
+// A token is a whole scalar, or the head of an array or a map.
+type token struct {
+	kind      tokenKind
+	negative  bool
+	magnitude uint64
+	count     int // elements or entries
+	bytes     []byte
+}
+
+func (t *token) children() int {
+	if t.kind == mapToken {
+		return 2 * t.count
+	}
+	return t.count
+}
+
+// next reads a token into t, which is too large to return at this rate.
+func (r *msgpackReader) next(t *token) *fault {
+	if len(r.rest) == 0 {
+		return cutShort()
+	}
+	code := r.rest[0]
+	head := &heads[code]
+	if !head.valid {
+		return r.giveUp()
+	}
+	if len(r.rest) <= int(head.width) {
+		return cutShort()
+	}
+	number := uint64(head.number)
+	for _, b := range r.rest[1 : 1+head.width] {
+		number = number<<8 | uint64(b)
+	}
+	r.rest = r.rest[1+head.width:]
+
+	t.kind = head.kind
+	switch t.kind {
+	case integerToken:
+		t.magnitude = number
+		if head.signedBits > 0 && number>>(head.signedBits-1) == 1 {
+			t.negative, t.magnitude = true, 1<<head.signedBits-number
+		}
+	case bytesToken, extensionToken:
+		if t.kind == extensionToken {
+			number++ // its type
+		}
+		if number > uint64(len(r.rest)) {
+			return cutShort()
+		}
+		t.bytes, r.rest = r.rest[:number], r.rest[number:]
+	case arrayToken, mapToken:
+		// The decoder would allocate whatever the count says.
+		if number > uint64(len(r.rest)) {
+			return cutShort()
+		}
+		t.count = int(number)
+	}
+	return nil
+}
+
+func cutShort() *fault { return faultf("is cut short, or is not msgpack") }
+
+// A head says what a first byte means. Each is followed by a big-endian number,
+// or holds one: a value, a length or a count.
+type head struct {
+	valid      bool
+	kind       tokenKind
+	width      uint8 // bytes in the number that follows
+	number     uint8 // the number, if none follows
+	signedBits uint8 // of an integer in two's complement
+}
+
+var heads = func() (heads [256]head) {
+	inline := func(kind tokenKind, low, high byte) {
+		for code := int(low); code <= int(high); code++ {
+			heads[code] = head{valid: true, kind: kind, number: byte(code) - low}
+		}
+	}
+	// Each code after the first has a number twice as wide.
+	widening := func(kind tokenKind, width uint8, codes ...byte) {
+		for i, code := range codes {
+			heads[code] = head{valid: true, kind: kind, width: width << i}
+		}
+	}
+	inline(nilToken, msgpcode.Nil, msgpcode.Nil)
+	inline(otherToken, msgpcode.False, msgpcode.True)
+	inline(integerToken, 0, msgpcode.PosFixedNumHigh)
+	inline(bytesToken, msgpcode.FixedStrLow, msgpcode.FixedStrHigh)
+	inline(arrayToken, msgpcode.FixedArrayLow, msgpcode.FixedArrayHigh)
+	inline(mapToken, msgpcode.FixedMapLow, msgpcode.FixedMapHigh)
+	widening(otherToken, 4, msgpcode.Float, msgpcode.Double)
+	widening(integerToken, 1, msgpcode.Uint8, msgpcode.Uint16, msgpcode.Uint32, msgpcode.Uint64)
+	widening(bytesToken, 1, msgpcode.Str8, msgpcode.Str16, msgpcode.Str32)
+	widening(bytesToken, 1, msgpcode.Bin8, msgpcode.Bin16, msgpcode.Bin32)
+	widening(extensionToken, 1, msgpcode.Ext8, msgpcode.Ext16, msgpcode.Ext32)
+	widening(arrayToken, 2, msgpcode.Array16, msgpcode.Array32)
+	widening(mapToken, 2, msgpcode.Map16, msgpcode.Map32)
+	for i, code := range []byte{msgpcode.Int8, msgpcode.Int16, msgpcode.Int32, msgpcode.Int64} {
+		heads[code] = head{valid: true, kind: integerToken, width: 1 << i, signedBits: 8 << i}
+	}
+	for i, code := range []byte{msgpcode.FixExt1, msgpcode.FixExt2, msgpcode.FixExt4, msgpcode.FixExt8, msgpcode.FixExt16} {
+		heads[code] = head{valid: true, kind: extensionToken, number: 1 << i}
+	}
+	for code := int(msgpcode.NegFixedNumLow); code < len(heads); code++ {
+		heads[code] = head{valid: true, kind: integerToken, number: byte(code), signedBits: 8}
+	}
+	return heads
+}()
