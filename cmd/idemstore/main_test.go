@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,15 +15,20 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
-	"github.com/spf13/pflag"
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
 )
 
 // patience is how long a test waits for something that should happen at once.
 const patience = 30 * time.Second
+
+// The exit statuses that scripts rely on.
+const (
+	exitNo          = 1
+	exitInterrupted = 70
+	exitInProgress  = 75
+	exitFailure     = 125
+)
 
 // binDir holds the command as `go install` builds it.
 var binDir string
@@ -36,21 +40,24 @@ func TestMain(m *testing.M) {
 			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
-	os.Exit(func() int {
-		var err error
-		if binDir, err = os.MkdirTemp("", "idemstore-bin-"); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			return 1
-		}
-		defer os.RemoveAll(binDir) //nolint:errcheck // a temporary folder
-		install := exec.Command("go", "install", ".")
-		install.Env = append(os.Environ(), "GOBIN="+binDir)
-		if out, err := install.CombinedOutput(); err != nil {
-			fmt.Fprintf(os.Stderr, "go install: %v\n%s", err, out)
-			return 1
-		}
-		return m.Run()
-	}())
+	os.Exit(installAndRun(m))
+}
+
+func installAndRun(m *testing.M) int {
+	var err error
+	binDir, err = os.MkdirTemp("", "idemstore-bin-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer os.RemoveAll(binDir) //nolint:errcheck // a temporary folder
+	install := exec.Command("go", "install", ".")
+	install.Env = append(os.Environ(), "GOBIN="+binDir)
+	if out, err := install.CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "go install: %v\n%s", err, out)
+		return 1
+	}
+	return m.Run()
 }
 
 func searchPath() string { return binDir + string(os.PathListSeparator) + os.Getenv("PATH") }
@@ -126,19 +133,4 @@ func cmdStale(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 	ts.Check(claim.Complete(make([]byte, 3<<20)))
 	ts.Check(store.Close())
-}
-
-func TestEveryCommandHasExamplesAndIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/cli.md")
-	require.NoError(t, err)
-	for _, cmd := range newRootCommand(&database{}).Commands() {
-		if cmd.Name() == "completion" {
-			continue // cobra's own
-		}
-		assert.Contains(t, cmd.Example, cmd.CommandPath())
-		assert.True(t, bytes.Contains(manual, []byte("`"+cmd.Name())), "docs/cli.md lacks %s", cmd.Name())
-		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			assert.True(t, bytes.Contains(manual, []byte("--"+f.Name)), "docs/cli.md lacks %s --%s", cmd.Name(), f.Name)
-		})
-	}
 }

@@ -113,6 +113,39 @@ func (p *process) exits(want int) string {
 	return p.out.String()
 }
 
+// diesOf checks that a signal ended the process, and returns the output.
+func (p *process) diesOf(sig syscall.Signal) string {
+	p.s.Helper()
+	out := p.exits(-1)
+	require.Equal(p.s, sig, p.ProcessState.Sys().(syscall.WaitStatus).Signal(), out)
+	return out
+}
+
+func (p *process) signalGroup(sig syscall.Signal) {
+	require.NoError(p.s, syscall.Kill(-p.Process.Pid, sig))
+}
+
+// needs skips the test unless the programs are installed.
+func (s *sandbox) needs(programs ...string) {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			s.cannot("needs " + program)
+		}
+	}
+}
+
+func (s *sandbox) cannot(reason string) {
+	if os.Getenv("IDEMSTORE_TRIALS") == "required" {
+		s.Fatal(reason)
+	}
+	s.Skip(reason)
+}
+
+func (s *sandbox) bash(script string) *process {
+	s.needs("bash")
+	return s.program("bash", "-o", "pipefail", "-c", script)
+}
+
 func (p *process) kill() {
 	p.signal(syscall.SIGKILL)
 	p.exits(-1)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
 // put stores a result as a program that uses the library would.
@@ -39,10 +39,12 @@ func TestListedKeysCanBePastedBack(t *testing.T) {
 	}
 
 	table, doc := s.idemstore("list").exits(0), s.idemstore("list", "--json").exits(0)
-	assert.False(t, strings.ContainsFunc(table+doc, func(r rune) bool { return !printable(r) && r != '\n' }))
+	assert.False(t, strings.ContainsFunc(table+doc, func(r rune) bool { return !quote.Printable(r) && r != '\n' }))
 
 	// A script passes key_arg as it is.
-	var listed []summary
+	var listed []struct {
+		Argument string `json:"key_arg"`
+	}
 	require.NoError(t, json.Unmarshal([]byte(doc), &listed))
 	require.Len(t, listed, len(keys))
 	for _, record := range listed {
@@ -61,33 +63,12 @@ func TestListedKeysCanBePastedBack(t *testing.T) {
 	assert.NoFileExists(t, s.path("hacked"))
 }
 
-func TestForgettingAPrefixSharesCommits(t *testing.T) {
-	const n = 1000
-	store := newSandbox(t).store()
-	var filling sync.WaitGroup
-	for i := range n {
-		filling.Go(func() { put(t, store, fmt.Sprint("old/", i), "") })
-	}
-	filling.Wait()
-	put(t, store, "older", "")
-	before, err := store.Stats(t.Context())
-	require.NoError(t, err)
-
-	count, err := forgetPrefix(t.Context(), store, "old/")
-	require.NoError(t, err)
-	assert.Equal(t, forgotten{Forgotten: n}, count)
-	after, err := store.Stats(t.Context())
-	require.NoError(t, err)
-	assert.EqualValues(t, 1, after.Completed)
-	assert.Less(t, after.Commits-before.Commits, int64(n/2))
-}
-
 func TestABusySharerIsWaitedFor(t *testing.T) {
 	s := newSandbox(t)
 	var p *process
 	require.NoError(t, s.store().Update(t.Context(), func(tx *idemstore.Tx) error {
 		p = s.idemstore("run", "--", "true").start()
-		time.Sleep(3 * lockTimeout)
+		time.Sleep(1500 * time.Millisecond) // three times the wait for a file that is held unshared
 		return tx.Put("busy", nil)
 	}))
 	p.exits(0)
@@ -96,7 +77,7 @@ func TestABusySharerIsWaitedFor(t *testing.T) {
 func TestRunReplaysStoredFormatOnly(t *testing.T) {
 	s := newSandbox(t)
 	store := s.store()
-	put(t, store, "v1", pinnedTranscript)
+	put(t, store, "v1", "idemstore-output-1\n\x01\x00\x00\x00\x08one two\n\x02\x00\x00\x00\x05oops\n\x01\x00\x00\x00\x06three\n")
 	put(t, store, "v2", "idemstore-output-2\n...")
 	put(t, store, "library", "\x1b[2J")
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,11 +25,7 @@ var survivors = map[string]string{
 
 // killWrapper starts a job that leaves a survivor, kills its wrapper, and returns the survivor's PID.
 func killWrapper(s *sandbox, job string, args []string) string {
-	for _, tool := range []string{"bash", "setsid"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			s.Skipf("needs %s", tool)
-		}
-	}
+	s.needs("bash", "setsid")
 	s.write("job.sh", `[ -e release ] && { echo again >>log; exit; }; exec 2>/dev/null; `+job)
 	s.write("work.sh", `echo $$ >>log; `+untilReleased+`; echo ended >>log`)
 	p := s.idemstore(args...).start()

@@ -105,7 +105,7 @@ func TestEachFirstCtrlCLetsItemsFinish(t *testing.T) {
 	p, _ := startEachOnTerminal(s)
 	s.write("release", "")
 	p.await("1 done, 0 skipped, 1 failed, 0 interrupted, 1 not reached")
-	p.exits(130)
+	p.diesOf(syscall.SIGINT)
 	assert.Regexp(t, `\A.*\ncompleted .* k/good/\n\z`, s.idemstore("list").exits(0))
 }
 
@@ -114,7 +114,7 @@ func TestEachSecondCtrlCInterruptsItems(t *testing.T) {
 	p, press := startEachOnTerminal(s)
 	press(ctrlC)
 	p.await("0 done, 0 skipped, 0 failed, 2 interrupted, 1 not reached")
-	p.exits(130)
+	p.diesOf(syscall.SIGINT)
 }
 
 // An item that is being started is briefly within the terminal's reach.
@@ -126,7 +126,7 @@ func TestEachCtrlCAtFullSpeedInterruptsNothing(t *testing.T) {
 		press := p.startOnTerminal()
 		p.await("did")
 		press(ctrlC)
-		p.exits(130)
+		p.diesOf(syscall.SIGINT)
 	}
 	assert.Equal(t, "[]\n", s.idemstore("list", "--json", "--state", "interrupted").exits(0))
 }
@@ -138,5 +138,5 @@ func TestBenchShowsProgress(t *testing.T) {
 	p.await("0% |")
 	p.await("sync")
 	press(ctrlC)
-	p.exits(130)
+	p.diesOf(syscall.SIGINT)
 }

@@ -1,0 +1,58 @@
+//go:build !linux
+
+package process
+
+import (
+	"io"
+	"os"
+	"os/exec"
+)
+
+// All that this file leaves out rests on /proc, or on other things that only Linux has.
+
+// A mark is what Linux knows a run's processes by. Other systems have none.
+type mark struct{}
+
+func (Tracker) newMark(string) (*mark, error) { return &mark{}, nil }
+
+func (*mark) remove() {}
+
+func (*mark) keepWhileAlive() {}
+
+func (*mark) processes() []int { return nil }
+
+// Check finds nothing on this system.
+func (Tracker) Check(string) error { return nil }
+
+// IsInside finds nothing on this system.
+func (Tracker) IsInside(string) (bool, error) { return false, nil }
+
+// Sweep has nothing to remove on this system.
+func (Tracker) Sweep() error { return nil }
+
+// ReapOrphans has nothing to do on this system.
+func ReapOrphans() {}
+
+// StdinHasWriter is always false on this system.
+func StdinHasWriter() bool { return false }
+
+// DrainStdin does nothing on this system, where it can't tell whether a script still needs stdin.
+func DrainStdin(_, _ *os.File) {}
+
+// IsDrainer is always false on this system.
+func IsDrainer() bool { return false }
+
+// Drain is never called on this system.
+func Drain(io.Reader) {}
+
+func startChild(cmd *exec.Cmd, _ *mark) (*child, error) {
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	c := &child{cmd: cmd, ended: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // ProcessState tells the rest.
+		close(c.ended)
+	}()
+	return c, nil
+}

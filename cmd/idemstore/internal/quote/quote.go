@@ -1,0 +1,81 @@
+// Package quote spells keys and other text of users so that it is safe to print and to paste.
+package quote
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// escapedPrefix starts a key that is written in percent-encoding. Backslash escapes would not do:
+// each shell reads them its own way, and none can pass a NUL.
+const escapedPrefix = "esc:"
+
+// KeyArgument returns the argument that names key: the key itself wherever that is safe to print.
+func KeyArgument(key string) string {
+	plain := !strings.HasPrefix(key, escapedPrefix) && !strings.HasPrefix(key, "-") &&
+		!strings.ContainsFunc(key, func(r rune) bool { return r == '\'' || !Printable(r) })
+	if plain {
+		return key
+	}
+	var b strings.Builder
+	b.WriteString(escapedPrefix)
+	for _, c := range []byte(key) {
+		if c < utf8.RuneSelf && c != '%' && shellSafe(rune(c)) {
+			b.WriteByte(c)
+		} else {
+			fmt.Fprintf(&b, "%%%02X", c)
+		}
+	}
+	return b.String()
+}
+
+// ParseKey is the inverse of KeyArgument.
+func ParseKey(arg string) (string, error) {
+	encoded, escaped := strings.CutPrefix(arg, escapedPrefix)
+	if !escaped {
+		return arg, nil
+	}
+	key, err := url.PathUnescape(encoded)
+	if err != nil {
+		return "", fmt.Errorf("a key that starts with %s is percent-encoded, and this one has an %w", escapedPrefix, err)
+	}
+	return key, nil
+}
+
+// Key returns key as people see it, ready to be pasted into a shell.
+func Key(key string) string { return ShellWord(KeyArgument(key)) }
+
+// ShellWord quotes s for a POSIX shell, if it needs that.
+func ShellWord(s string) string {
+	if s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !shellSafe(r) }) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// shellSafe reports whether r means nothing to a shell, in quotes or out of them.
+func shellSafe(r rune) bool {
+	return unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mark) || strings.ContainsRune("%+,-./:@_", r)
+}
+
+// Printable is false for controls, for invisible characters, and for bytes that are not UTF-8.
+func Printable(r rune) bool { return unicode.IsPrint(r) && r != utf8.RuneError }
+
+// Text makes s harmless to a terminal. Line feeds and tabs stay.
+func Text(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if Printable(r) || r == '\n' || r == '\t' {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteToASCII(s[:size]), `"`))
+		}
+		s = s[size:]
+	}
+	return b.String()
+}

@@ -1,8 +1,0 @@
-//go:build !linux
-
-package main
-
-import "os"
-
-// syncData syncs a file the way the store does.
-func syncData(f *os.File) error { return f.Sync() }
