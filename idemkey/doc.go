@@ -14,5 +14,5 @@
 //
 // Keys outlive the program that made them, so the same input gives the same key in every
 // version of this package, and later versions accept the tokens of earlier ones. The file
-// docs/keys.md in this module gives each construction in full.
+// docs/format-http.md in this module gives each construction in full.
 package idemkey

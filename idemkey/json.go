@@ -2,14 +2,9 @@ package idemkey
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
-	"strconv"
-
-	"github.com/go-json-experiment/json/jsontext"
+	"math"
 )
 
 // ErrInvalidJSON is wrapped by every error that [JSON] returns about its payload.
@@ -39,130 +34,31 @@ func JSON(payload []byte, ignore ...string) (string, error) {
 		return "", err
 	}
 	payload = bytes.TrimPrefix(payload, []byte("\uFEFF"))
-	c := canonicalizer{
-		dec: jsontext.NewDecoder(bytes.NewBuffer(payload)),
-		out: []byte(jsonDomain),
+	hashDocument := hashJSON[int]
+	if len(payload) <= math.MaxInt32/2 { // which leaves room for offsets into unescaped names
+		hashDocument = hashJSON[int32]
 	}
-	if err := c.document(paths); err != nil {
+	digest, err := hashDocument(payload, paths)
+	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrInvalidJSON, err)
 	}
-	return Hash(c.out), nil
+	return digest, nil
 }
 
-// A canonicalizer turns a document into the encoding that docs/keys.md specifies.
+// An offset is a position in a document. Offsets are nearly all the memory that hashing takes,
+// so the narrow type is used wherever it fits.
+type offset interface{ int32 | int }
+
+// hashJSON reads the document twice: once to check it and find where its containers end, and once
+// to hash it.
 //
-// When an object closes, the encodings of its members are replaced by their digest. Each byte
-// is therefore hashed once and never moved, however deep it lies.
-type canonicalizer struct {
-	dec  *jsontext.Decoder
-	out  []byte
-	text []byte // the string read last, unquoted
-}
-
-func (c *canonicalizer) document(paths pathSet) error {
-	if err := c.value(paths); err != nil {
-		if errors.Is(err, io.EOF) {
-			return errors.New("the document is empty")
-		}
-		return err
-	}
-	end := c.dec.InputOffset()
-	if _, err := c.dec.ReadToken(); !errors.Is(err, io.EOF) {
-		return fmt.Errorf("more data after the document, which ends at offset %d", end)
-	}
-	return nil
-}
-
-func (c *canonicalizer) value(paths pathSet) error {
-	switch c.dec.PeekKind() {
-	case '{':
-		return c.object(paths)
-	case '[':
-		return c.array(paths)
-	}
-	raw, err := c.dec.ReadValue()
+// An object is hashed with its members sorted. Holding their encodings until the object closes
+// would take one pass, but eleven times the document's size, since "{}," encodes as 33 bytes.
+// So only the names are sorted, and each value is then read from the document itself.
+func hashJSON[O offset](doc []byte, paths pathSet) (string, error) {
+	outline, err := outlineOf[O](doc)
 	if err != nil {
-		return err
+		return "", err
 	}
-	switch raw.Kind() {
-	case '"':
-		if c.text, err = jsontext.AppendUnquote(c.text[:0], raw); err != nil {
-			return err
-		}
-		c.out = strconv.AppendInt(append(c.out, 's'), int64(len(c.text)), 10)
-		c.out = append(append(c.out, ':'), c.text...)
-	case '0':
-		c.out = append(appendNumber(append(c.out, 'd'), string(raw)), ';')
-	default: // null, true or false
-		c.out = append(c.out, raw[0])
-	}
-	return nil
-}
-
-// open reads the token that starts an object or array.
-func (c *canonicalizer) open() error {
-	if _, err := c.dec.ReadToken(); err != nil {
-		return err
-	}
-	if c.dec.StackDepth() > maxDepth {
-		return fmt.Errorf("nested more than %d deep at offset %d", maxDepth, c.dec.InputOffset())
-	}
-	return nil
-}
-
-func (c *canonicalizer) array(paths pathSet) error {
-	if err := c.open(); err != nil {
-		return err
-	}
-	c.out = append(c.out, '[')
-	var index [20]byte
-	for i := int64(0); c.dec.PeekKind() != ']'; i++ {
-		start := len(c.out)
-		below, ignored := paths.descend(strconv.AppendInt(index[:0], i, 10))
-		if err := c.value(below); err != nil {
-			return err
-		}
-		if ignored {
-			c.out = c.out[:start]
-		}
-	}
-	c.out = append(c.out, ']')
-	_, err := c.dec.ReadToken()
-	return err
-}
-
-func (c *canonicalizer) object(paths pathSet) error {
-	if err := c.open(); err != nil {
-		return err
-	}
-	type span struct{ start, end int }
-	var members []span
-	base := len(c.out)
-	for c.dec.PeekKind() != '}' {
-		start := len(c.out)
-		// The decoder refuses a name that is repeated or is not a string.
-		if err := c.value(nil); err != nil {
-			return err
-		}
-		below, ignored := paths.descend(c.text)
-		if err := c.value(below); err != nil {
-			return err
-		}
-		if ignored {
-			c.out = c.out[:start]
-		} else {
-			members = append(members, span{start, len(c.out)})
-		}
-	}
-	// Names differ, so a comparison never reads as far as the values.
-	slices.SortFunc(members, func(a, b span) int {
-		return bytes.Compare(c.out[a.start:a.end], c.out[b.start:b.end])
-	})
-	digest := sha256.New()
-	for _, m := range members {
-		digest.Write(c.out[m.start:m.end])
-	}
-	c.out = digest.Sum(append(c.out[:base], 'o'))
-	_, err := c.dec.ReadToken()
-	return err
+	return newEncoder(doc, outline).hash(paths)
 }

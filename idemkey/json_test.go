@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,7 +26,7 @@ func hashJSON(t require.TestingT, doc string, ignore ...string) string {
 	return hash
 }
 
-// The vectors come from a Python implementation of the construction in docs/keys.md.
+// The vectors come from a Python implementation of the construction in docs/format-http.md.
 func TestJSONVectors(t *testing.T) {
 	for _, v := range []struct{ doc, want string }{
 		{`null`, "be592e2b0e75130870eecb57fd958a75779174f89f9226e5bc2d6d90463496a1"},
@@ -115,9 +116,47 @@ func TestJSONAtItsLimits(t *testing.T) {
 	assert.Equal(t, hashJSON(t, "10e"+strings.Repeat("9", 1<<20)), hashJSON(t, "1e1"+strings.Repeat("0", 1<<20)))
 }
 
+func TestJSONHeapIsSmallForAnyShape(t *testing.T) {
+	const size = 1 << 20
+	repeat := func(unit string) string { return strings.Repeat(unit, size/len(unit)) }
+	members := func(length int, format string) string {
+		var text strings.Builder
+		for i := int64(0); text.Len() < length; i++ {
+			fmt.Fprintf(&text, format, strconv.FormatInt(i, 36))
+		}
+		return text.String()
+	}
+	for name, doc := range map[string]string{
+		"empty objects":          `[` + repeat(`{},`) + `{}]`,
+		"empty objects, wrapped": `{"items":[` + repeat(`{},`) + `{}]}`,
+		"digits":                 `{"items":[` + repeat(`1,`) + `1]}`,
+		"small objects":          `{"items":[` + repeat(`{"a":1},`) + `1]}`,
+		"wide":                   `{` + members(size, `"%s":1,`) + `"":1}`,
+		"wide, of arrays":        `{` + members(size, `"%s":[],`) + `"":1}`,
+		"wide, escaped":          `{` + members(size, `"\n%s":{},`) + `"":1}`,
+		"wide and deep":          nest(`{`+members(size/1000, `"%s":1,`)+`"":`, `1`, `}`, 1000),
+		"chains":                 `[` + repeat(nest(`{"":`, `1`, `}`, 999)+`,`) + `1]`,
+		"one name repeated":      `{` + repeat(`"":[],`) + `"":1}`,
+		"string":                 `["` + repeat(`{:`) + `\n"]`,
+		"name":                   `{"` + repeat(`x`) + `\n":1}`,
+		"mantissa":               `1.` + repeat(`7`),
+		"exponent":               `10e` + repeat(`9`),
+	} {
+		payload := []byte(doc)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := idemkey.JSON(payload, "items.*.uuid", "*.*.id")
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, name == "one name repeated", err != nil, "%s: %v", name, err)
+		allocated := after.TotalAlloc - before.TotalAlloc
+		t.Logf("%s: %d KiB", name, allocated>>10)
+		assert.Less(t, allocated, uint64(5<<20), name)
+	}
+}
+
 var numberSyntax = regexp.MustCompile(`^(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?(?:[eE]([-+]?[0-9]+))?$`)
 
-// referenceNumber and reference follow docs/keys.md with other libraries and no regard for speed.
+// referenceNumber and reference follow docs/format-http.md with other libraries and no regard for speed.
 func referenceNumber(number string) string {
 	m := numberSyntax.FindStringSubmatch(number)
 	n, _ := new(big.Int).SetString(m[1]+m[2], 10)
@@ -158,6 +197,7 @@ func FuzzJSON(f *testing.F) {
 	f.Add(`{"b":[1.50,{"c":null},true],"aa":"\u00e9\n","":-0}`)
 	f.Add(`[100e99999999999999999999,0.001e1000000000000000000,-1200E-1000000000000000001]`)
 	f.Add(`{"a":1,"a":2}`)
+	f.Add(` { "0123456789" : [ { } , [ ] , "\\" ] , "\"" : { "b\\" : "\\\"" , "a" : 1 } , "z" : { } } `)
 	f.Add(`["\ud800",`)
 	f.Fuzz(func(t *testing.T, doc string) {
 		payload := []byte(doc)

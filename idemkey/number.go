@@ -2,39 +2,46 @@ package idemkey
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
-	"strings"
 )
 
 // appendNumber appends the one spelling of a valid JSON number's value: "0", or else an
 // integer with no leading or trailing zeros, "e" and an exponent. -1.50 becomes "-15e-1".
-func appendNumber(dst []byte, number string) []byte {
-	mantissa, negative := strings.CutPrefix(number, "-")
-	exponent := ""
-	if i := strings.IndexAny(mantissa, "eE"); i >= 0 {
+func appendNumber(dst, number []byte) []byte {
+	// A number may be as long as the document, so it is copied once and worked on in place.
+	const longestSuffix = len("e-9223372036854775808;")
+	dst = slices.Grow(dst, len(number)+longestSuffix)
+
+	mantissa, negative := bytes.CutPrefix(number, []byte("-"))
+	var exponent []byte
+	if i := bytes.IndexAny(mantissa, "eE"); i >= 0 {
 		mantissa, exponent = mantissa[:i], mantissa[i+1:]
 	}
-	whole, fraction, _ := strings.Cut(mantissa, ".")
-	digits := strings.TrimLeft(whole+fraction, "0")
-	if digits == "" {
+	if len(bytes.Trim(mantissa, "0.")) == 0 {
 		return append(dst, '0')
 	}
-	significant := strings.TrimRight(digits, "0")
 	if negative {
 		dst = append(dst, '-')
 	}
-	dst = append(append(dst, significant...), 'e')
-	return appendSum(dst, exponent, int64(len(digits)-len(significant)-len(fraction)))
+	whole, fraction, _ := bytes.Cut(mantissa, []byte("."))
+	start := len(dst)
+	dst = append(dst, whole...)
+	dst = append(dst, fraction...)
+	dst = dropLeadingZeros(dst, start)
+	significant := bytes.TrimRight(dst, "0")
+	shift := len(dst) - len(significant) - len(fraction)
+	return appendSum(append(significant, 'e'), exponent, int64(shift))
 }
 
 // appendSum appends exponent+shift in decimal. The exponent may be as long as the document,
 // and math/big takes more than linear time to parse and print it, so this adds digit by digit.
-func appendSum(dst []byte, exponent string, shift int64) []byte {
+func appendSum(dst, exponent []byte, shift int64) []byte {
 	sign := int64(1)
-	if strings.HasPrefix(exponent, "-") {
+	if bytes.HasPrefix(exponent, []byte("-")) {
 		sign = -1
 	}
-	digits := strings.TrimLeft(exponent, "+-0")
+	digits := bytes.TrimLeft(exponent, "+-0")
 	if len(digits) <= 18 {
 		var n int64
 		for _, d := range digits {
@@ -45,14 +52,22 @@ func appendSum(dst []byte, exponent string, shift int64) []byte {
 
 	// The shift is at most the document's length, far below 1e18, so the sum keeps the
 	// exponent's sign and gains at most one digit.
-	sum := []byte("0" + digits)
-	for i, carry := len(sum)-1, sign*shift; carry != 0; i-- {
-		carry += int64(sum[i] - '0')
-		digit := (carry%10 + 10) % 10
-		sum[i], carry = '0'+byte(digit), (carry-digit)/10
-	}
 	if sign < 0 {
 		dst = append(dst, '-')
 	}
-	return append(dst, bytes.TrimLeft(sum, "0")...)
+	start := len(dst)
+	dst = append(dst, '0')
+	dst = append(dst, digits...)
+	for i, carry := len(dst)-1, sign*shift; carry != 0; i-- {
+		carry += int64(dst[i] - '0')
+		digit := (carry%10 + 10) % 10
+		dst[i] = '0' + byte(digit)
+		carry = (carry - digit) / 10
+	}
+	return dropLeadingZeros(dst, start)
+}
+
+// dropLeadingZeros removes the zeros with which b[start:] begins.
+func dropLeadingZeros(b []byte, start int) []byte {
+	return append(b[:start], bytes.TrimLeft(b[start:], "0")...)
 }

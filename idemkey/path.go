@@ -33,11 +33,13 @@ type pathNode struct {
 	last     bool // a path ends here
 }
 
-// A pathSet holds the nodes that match a place in the document.
+// A pathSet holds the nodes that match a place in the document. Its spare capacity is a stack for
+// the sets below it, so a set lasts only until descend is next called on its parent.
 type pathSet []*pathNode
 
 // descend returns the set for a member or element, and whether a path ends at it.
 func (s pathSet) descend(name []byte) (below pathSet, ignored bool) {
+	below = s[len(s):]
 	for _, node := range s {
 		for _, child := range [...]*pathNode{node.named[string(name)], node.wildcard} {
 			if child == nil {
@@ -54,12 +56,14 @@ func (s pathSet) descend(name []byte) (below pathSet, ignored bool) {
 
 func compilePaths(paths []string) (pathSet, error) {
 	root := new(pathNode)
+	maxNodes := 1
 	for _, path := range paths {
+		maxNodes += strings.Count(path, ".") + 1
 		if err := root.add(path); err != nil {
 			return nil, fmt.Errorf("%w %q: %w", ErrInvalidPath, path, err)
 		}
 	}
-	return pathSet{root}, nil
+	return append(make(pathSet, 0, maxNodes), root), nil
 }
 
 func (n *pathNode) add(path string) error {
