@@ -2,6 +2,7 @@ package idemhttp
 
 import (
 	"context"
+	"time"
 
 	"github.com/idemstore/idemstore"
 )
@@ -13,6 +14,7 @@ type held struct {
 	store *idemstore.Store
 	key   string
 	claim *idemstore.Claim
+	base  context.Context // the server's, which cannot be found through a detached context
 }
 
 // ClaimFrom returns the claim that a request runs under, given the request's context. It returns
@@ -20,8 +22,8 @@ type held struct {
 //
 // Pass the claim to [idemstore.Step], or call its Abort to say that the handler did nothing: the
 // response is then sent but not stored, and a retry runs. Abandon says that the outcome is
-// unknown. The middleware ends the claim if the handler does not; a handler that completes it
-// stores no response, so retries get 410.
+// unknown. The middleware ends the claim if the handler does not. A handler that completes it
+// decides what retries get: the response in a [Result], or 410 for anything else.
 func ClaimFrom(ctx context.Context) *idemstore.Claim {
 	h, _ := ctx.Value(heldKey{}).(held)
 	return h.claim
@@ -33,13 +35,29 @@ func holds(ctx context.Context, s *idemstore.Store, key string) bool {
 	return h.store == s && h.key == key
 }
 
-// detach returns a context with the values and deadline of the request's, which a disconnect does
-// not cancel. A client that has only closed its sending side counts as disconnected, and is still
-// waiting for its answer.
-func detach(request context.Context) (context.Context, context.CancelFunc) {
-	ctx := context.WithoutCancel(request)
+// detach returns a context with the values and deadline of the request's. It ends with base, but
+// not with a disconnect. A client that has only closed its sending side counts as disconnected,
+// and is still waiting for its answer.
+func detach(request, base context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(request))
+	cancelDeadline := func() {}
 	if deadline, ok := request.Deadline(); ok {
-		return context.WithDeadline(ctx, deadline)
+		ctx, cancelDeadline = context.WithDeadline(ctx, deadline)
 	}
-	return context.WithCancel(ctx)
+	if base.Err() != nil {
+		cancel(context.Cause(base)) // AfterFunc would let a handler start first
+	}
+	stopWatching := context.AfterFunc(base, func() { cancel(context.Cause(base)) })
+	return ctx, func() {
+		stopWatching()
+		cancelDeadline()
+		cancel(nil)
+	}
+}
+
+// hasEnded reports whether ctx is done or due to be. A timer that was set from its deadline, such
+// as a connection's, may fire before the context's own.
+func hasEnded(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }

@@ -15,12 +15,13 @@
 //   - the same response afterwards, whatever its status, with "Idempotent-Replayed: true";
 //   - 409 while the first request is running;
 //   - 422 if the key was used with another method, path, query or body;
-//   - 500 if the handler panicked or the process died in it, so that the outcome is unknown;
+//   - 500 if the outcome is unknown: the handler panicked, gave up when its context ended, or
+//     answered 5xx with a step in doubt, or the process died in it;
 //   - 410 if the request was done but its response was not kept;
 //   - 503 if the store cannot record a claim.
 //
-// The handler runs again only if it answered 401, 403, 408, 425 or 429, or released the key
-// through [ClaimFrom].
+// The handler runs again only if it answered 401, 403, 407, 408, 425, 426 or 429, or released
+// the key through [ClaimFrom].
 //
 // The middleware's own errors are application/problem+json. The file docs/http.md in this module
 // lists them all, and says where the package differs from the IETF draft and from Stripe.

@@ -2,12 +2,12 @@ package idemhttp
 
 import (
 	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"io"
-	"maps"
 	"mime"
-	"mime/multipart"
 	"net/http"
 	"net/url"
 	"slices"
@@ -16,24 +16,38 @@ import (
 	"github.com/idemstore/idemstore/idemkey"
 )
 
-// Fingerprints lie in users' stores and in derived keys. Any change to what this file computes
-// makes a retry that straddles an upgrade look like another request.
+// Fingerprints lie in users' stores and in derived keys, and docs/format-http.md specifies them.
+// Any change to them makes a retry that straddles an upgrade look like another request.
 const fingerprintDomain = "idemhttp-request-1"
 
-// maxMultipartDepth bounds how often one byte is parsed. Deeper parts are compared by bytes.
-const maxMultipartDepth = 3
+const formMediaType = "application/x-www-form-urlencoded"
 
-// fingerprint returns a digest that is equal for two requests if one is a retry of the other.
-func fingerprint(r *http.Request, body []byte, o *Options) []byte {
-	b := appendStrings(make([]byte, 0, 256), fingerprintDomain, r.Method, sentPath(r), r.URL.RawQuery)
+// fingerprints returns two digests of a request.
+//
+// The normal one is equal for two requests if one is a retry of the other. The literal one also
+// depends on the order of fields and on compression, and is what the first release recorded.
+// The normal fingerprint is the literal one of the request with its fields sorted and its body
+// inflated, so for most requests the two are equal.
+func fingerprints(r *http.Request, body []byte, o *Options) (normal, literal []byte) {
+	var normalBody, literalBody digest
 	if o.Fingerprint != nil {
-		withBody(r.Context(), r, body, func(r *http.Request) {
-			b = appendStrings(b, "custom", idemkey.Hash(o.Fingerprint(r, body)))
-		})
+		normalBody = customDigest(r, body, o.Fingerprint)
+		literalBody = normalBody
 	} else {
-		kind, digest := bodyDigest(r.Header.Get("Content-Type"), body, o.IgnoreFields)
-		b = appendStrings(b, kind, digest)
+		normalBody, literalBody = bodyDigests(r.Header, body, o)
 	}
+	query := r.URL.RawQuery
+	sortedQuery := string(sortFields([]byte(query)))
+	normal = hashRequest(r, sortedQuery, normalBody)
+	if sortedQuery == query && normalBody == literalBody {
+		return normal, normal
+	}
+	return normal, hashRequest(r, query, literalBody)
+}
+
+func hashRequest(r *http.Request, query string, body digest) []byte {
+	b := make([]byte, 0, 256)
+	b = appendStrings(b, fingerprintDomain, r.Method, sentPath(r), query, body.kind, body.hex)
 	sum := sha256.Sum256(b)
 	return sum[:]
 }
@@ -51,81 +65,92 @@ func sentPath(r *http.Request) string {
 	return r.URL.EscapedPath()
 }
 
-// bodyDigest hashes what a body means, and says how it read the body.
-func bodyDigest(contentType string, body []byte, ignore []string) (kind, digest string) {
+// A digest is the hash of a body, and says how the body was read.
+type digest struct{ kind, hex string }
+
+func bytesDigest(body []byte) digest {
+	return digest{"bytes", idemkey.Hash(body)}
+}
+
+func customDigest(r *http.Request, body []byte, fingerprint func(*http.Request, []byte) []byte) digest {
+	inner := withBody(r.Context(), r, body)
+	defer removeUploads(r, inner)
+	return digest{"custom", idemkey.Hash(fingerprint(inner, body))}
+}
+
+func bodyDigests(h http.Header, body []byte, o *Options) (normal, literal digest) {
+	contentType := h.Get("Content-Type")
+	normal, literal = contentDigests(contentType, body, o.IgnoreFields)
+	if !isGzip(h["Content-Encoding"]) {
+		return normal, literal
+	}
+	content, err := inflate(body, o.MaxBodySize)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return bytesDigest(withoutTimestamp(body)), literal
+	}
+	if err == nil {
+		normal, _ = contentDigests(contentType, content, o.IgnoreFields)
+	}
+	return normal, literal
+}
+
+// contentDigests hashes what a body of the given type means.
+func contentDigests(contentType string, body []byte, ignore []string) (normal, literal digest) {
 	mediaType, params, _ := mime.ParseMediaType(contentType) // a bad header leaves the body unlabelled
-	if mayBeJSON(mediaType, body) {
-		if digest, err := idemkey.JSON(body, ignore...); err == nil {
-			return "json", digest
+	switch {
+	case mayBeJSON(mediaType, body):
+		if hex, err := idemkey.JSON(body, ignore...); err == nil {
+			return digest{"json", hex}, digest{"json", hex}
+		}
+	case mediaType == formMediaType:
+		if sorted := sortFields(body); !bytes.Equal(sorted, body) {
+			return bytesDigest(sorted), bytesDigest(body)
 		}
 	}
-	if digest, ok := partsDigest(mediaType, params["boundary"], body, maxMultipartDepth); ok {
-		return mediaType, digest
+	if normal, literal, ok := multipartDigests(mediaType, params["boundary"], body, maxMultipartDepth); ok {
+		return normal, literal
 	}
-	return "bytes", idemkey.Hash(body)
+	literal = bytesDigest(body)
+	return literal, literal
 }
 
 func mayBeJSON(mediaType string, body []byte) bool {
 	switch mediaType {
 	case "application/json", "text/json":
 		return true
-	case "", "application/x-www-form-urlencoded": // the latter is what curl -d calls everything
+	case "", formMediaType: // the latter is what curl -d calls everything
 		text := bytes.TrimLeft(body, "\uFEFF \t\r\n")
 		return len(text) > 0 && (text[0] == '{' || text[0] == '[')
 	}
 	return strings.HasSuffix(mediaType, "+json")
 }
 
-// partsDigest hashes the headers and content of each part in turn. It reports false for anything
-// but a well-formed multipart body.
-func partsDigest(mediaType, boundary string, body []byte, depth int) (digest string, ok bool) {
-	if depth == 0 || !strings.HasPrefix(mediaType, "multipart/") {
-		return "", false
+// isGzip reports whether a Content-Encoding field names gzip and nothing else.
+func isGzip(field []string) bool {
+	var codings []string
+	for coding := range elements(field) {
+		if name := codingName(coding); name != "identity" {
+			codings = append(codings, name)
+		}
 	}
-	// The parser would take io.EOF within a part's headers for the closing boundary, so it is never
-	// given one. It then needs the line break after that boundary, which a sender may leave out.
-	lineBreak := "\r\n"
-	if bytes.Contains(body, []byte("--"+boundary+"\n")) {
-		lineBreak = "\n"
-	}
-	source := io.MultiReader(bytes.NewReader(body), strings.NewReader(lineBreak), cutShort{})
-	var (
-		parts   = multipart.NewReader(source, boundary)
-		sum     [sha256.Size]byte // of the parts so far
-		content bytes.Buffer
-		b       []byte
-	)
-	for {
-		part, err := parts.NextRawPart()
-		if err == io.EOF {
-			return idemkey.Hash(sum[:]), true
-		}
-		if err != nil {
-			return "", false
-		}
-		content.Reset()
-		if _, err := content.ReadFrom(part); err != nil {
-			return "", false
-		}
-		kind, params, _ := mime.ParseMediaType(part.Header.Get("Content-Type"))
-		digest, nested := partsDigest(kind, params["boundary"], content.Bytes(), depth-1)
-		if nested {
-			part.Header.Del("Content-Type") // it holds the boundary
-		} else {
-			kind, digest = "bytes", idemkey.Hash(content.Bytes())
-		}
-		b = appendStrings(append(b[:0], sum[:]...), kind, digest)
-		for _, name := range slices.Sorted(maps.Keys(part.Header)) {
-			b = appendList(appendStrings(b, name), part.Header[name])
-		}
-		sum = sha256.Sum256(b)
-	}
+	return slices.Equal(codings, []string{"gzip"})
 }
 
-// cutShort ends a stream that should not have been read this far.
-type cutShort struct{}
+// inflate fails with *http.MaxBytesError if the content is over the limit.
+func inflate(compressed []byte, limit int64) ([]byte, error) {
+	content, err := gzip.NewReader(bytes.NewReader(compressed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(http.MaxBytesReader(nil, content, limit))
+}
 
-func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+// withoutTimestamp returns a copy of a gzip stream whose header has no time (RFC 1952, section 2.3).
+func withoutTimestamp(compressed []byte) []byte {
+	compressed = bytes.Clone(compressed)
+	clear(compressed[4:8])
+	return compressed
+}
 
 // appendStrings appends each string after its length.
 func appendStrings(b []byte, values ...string) []byte {

@@ -59,7 +59,7 @@ func TestBodyComparison(t *testing.T) {
 		"malformed, respelled":  {payload{json, `{"a":`}, payload{json, `{ "a":`}, false},
 		"repeated member":       {payload{json, `{"a":1,"a":2}`}, payload{json, `{"a":3,"a":2}`}, false},
 		"JSON nested too deep":  {payload{json, strings.Repeat("[", 1<<20)}, payload{json, strings.Repeat("[", 1<<20)}, true},
-		"form reordered":        {payload{form, "a=1&b=2"}, payload{form, "b=2&a=1"}, false},
+		"form reordered":        {payload{form, "a=1&b=2"}, payload{form, "b=2&a=1"}, true},
 		"new boundary":          {parts("B", a, b), parts("C", a, b), true},
 		"part's header order":   {parts("B", "A: 1\r\nB: 2\r\n\r\nx"), parts("C", "b: 2\r\na: 1\r\n\r\nx"), true},
 		"part's content":        {parts("B", a, b), parts("B", file("a", "3"), b), false},

@@ -71,7 +71,7 @@ func FuzzStoredResponse(f *testing.F) {
 		w := httptest.NewRecorder()
 		w.Header().Set("Vary", "Origin")
 		resp.replay(w, &http.Request{})
-		require.Contains(t, []int{resp.status, http.StatusNotAcceptable}, w.Code)
+		require.Contains(t, []int{resp.status, http.StatusNotAcceptable, http.StatusGone}, w.Code)
 	})
 }
 
@@ -89,7 +89,9 @@ func TestFingerprintVectors(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodPost, "/a%2Fb?x=1", nil)
 		r.Header.Set("Content-Type", c.contentType)
-		assert.Equal(t, want, hex.EncodeToString(fingerprint(r, []byte(c.body), &c.opts)), c.contentType)
+		normal, literal := fingerprints(r, []byte(c.body), &c.opts)
+		assert.Equal(t, want, hex.EncodeToString(normal), c.contentType)
+		assert.Equal(t, want, hex.EncodeToString(literal), c.contentType)
 	}
 }
 

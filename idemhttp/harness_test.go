@@ -101,7 +101,8 @@ func (c setup) start(t *testing.T, proto protocol) *service {
 	}
 	s.server = httptest.NewUnstartedServer(s.handler)
 	s.server.Config.ErrorLog = log.New(&s.log, "", 0)
-	if s.server.EnableHTTP2 = proto == http2; proto == http2 {
+	s.server.EnableHTTP2 = proto == http2
+	if proto == http2 {
 		s.server.StartTLS()
 	} else {
 		s.server.Start()
@@ -126,7 +127,8 @@ func (s *service) request(method, target, body string, header ...string) *http.R
 	r.Header.Set("Account", "acme")
 	r.Header.Set(keyHeader, theKey)
 	for i := 0; i < len(header); i += 2 {
-		if r.Header.Set(header[i], header[i+1]); header[i+1] == "" {
+		r.Header.Set(header[i], header[i+1])
+		if header[i+1] == "" {
 			r.Header.Del(header[i])
 		}
 	}

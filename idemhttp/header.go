@@ -100,7 +100,8 @@ func elements(values []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, value := range values {
 			for item := range strings.SplitSeq(value, ",") {
-				if item = strings.TrimSpace(item); item != "" && !yield(item) {
+				item = strings.TrimSpace(item)
+				if item != "" && !yield(item) {
 					return
 				}
 			}

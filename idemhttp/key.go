@@ -1,8 +1,10 @@
 package idemhttp
 
 import (
+	"context"
 	"encoding/hex"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/idemstore/idemstore/idemkey"
@@ -47,10 +49,39 @@ func derivedStoreKey(scope string, fingerprint []byte) string {
 	return StoreKey(scope, "") + "%payload-" + hex.EncodeToString(fingerprint) + "/"
 }
 
+var keyFieldNames = []string{"Idempotency-Key", "X-Idempotency-Key"}
+
+func hasKeyField(h http.Header) bool {
+	return slices.ContainsFunc(keyFieldNames, func(name string) bool { return h[name] != nil })
+}
+
+// unstrippedHeader is the context key of a request's header as it was before StripKey.
+type unstrippedHeader struct{}
+
+// withoutKey returns a copy of r that lacks the key's fields.
+func withoutKey(r *http.Request) *http.Request {
+	inner := r.WithContext(context.WithValue(r.Context(), unstrippedHeader{}, r.Header))
+	inner.Header = r.Header.Clone()
+	for _, name := range keyFieldNames {
+		inner.Header.Del(name)
+	}
+	return inner
+}
+
+// keyFields returns the header in which to look for r's key. What an enclosing middleware hides
+// from the handler must not make this one take the request for one without a key.
+func keyFields(r *http.Request) http.Header {
+	if hasKeyField(r.Header) {
+		return r.Header
+	}
+	unstripped, _ := r.Context().Value(unstrippedHeader{}).(http.Header)
+	return unstripped
+}
+
 // headerKey returns the key that the client sent, or "" if it sent none.
 func headerKey(h http.Header, maxSize int) (string, *problem) {
 	var key string
-	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+	for _, name := range keyFieldNames {
 		for _, value := range h[name] {
 			next, p := parseKey(value, maxSize)
 			if p != nil {
@@ -71,7 +102,8 @@ func parseKey(value string, maxSize int) (string, *problem) {
 	rest, quoted := strings.CutPrefix(strings.Trim(value, " \t"), `"`)
 	if quoted {
 		var closed bool
-		if rest, closed = strings.CutSuffix(rest, `"`); !closed {
+		rest, closed = strings.CutSuffix(rest, `"`)
+		if !closed {
 			return "", keyInvalid.because("The key starts with a quotation mark but does not end with one.")
 		}
 	}
@@ -92,7 +124,8 @@ func parseKey(value string, maxSize int) (string, *problem) {
 			// A proxy may join two header lines with a comma, and that must not make a new key.
 			return "", keyInvalid.because("The request has more than one key, or a key with a comma is not quoted.")
 		case c == '\\' && quoted:
-			if i++; i == len(rest) || rest[i] != '"' && rest[i] != '\\' {
+			i++
+			if i == len(rest) || rest[i] != '"' && rest[i] != '\\' {
 				return "", keyInvalid.because("In a quoted key, a backslash can only escape a quotation mark or a backslash.")
 			}
 		}

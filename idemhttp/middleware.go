@@ -1,14 +1,11 @@
 package idemhttp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/idemstore/idemstore"
@@ -35,9 +32,9 @@ func Middleware(s *idemstore.Store, scope func(*http.Request) string, opts *Opti
 	if err := opts.validate(); err != nil {
 		panic("idemhttp: invalid options: " + err.Error())
 	}
-	settled := opts.withDefaults(s.MaxResultSize())
+	complete := opts.withDefaults(s.MaxResultSize())
 	return func(next http.Handler) http.Handler {
-		return &guard{store: s, scope: scope, opts: settled, next: next}
+		return &guard{store: s, scope: scope, opts: complete, next: next}
 	}
 }
 
@@ -49,56 +46,71 @@ type guard struct {
 	next  http.Handler
 }
 
+// An identity is how the store knows a request.
+type identity struct {
+	storeKey    string
+	fingerprint []byte
+}
+
 // An attempt is a request that has a key, with what the store needs to know about it.
 type attempt struct {
-	storeKey    string
-	body        []byte
-	fingerprint []byte
-	ttl         time.Duration // 0: the store's
-	askedTTL    bool          // the client sent Idempotency-TTL, and is told the outcome
-	refused     bool          // by CheckKey
-	expires     time.Time     // when CheckKey stops accepting the key, if it said
+	identity
+	literal identity // the one that the first release gave the request; often the same
+
+	body     []byte
+	ttl      time.Duration // 0: the store's
+	askedTTL bool          // the client sent Idempotency-TTL, and is told the outcome
+	refused  bool          // by CheckKey
+	expires  time.Time     // when CheckKey stops accepting the key, if it said
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !slices.Contains(g.opts.Methods, r.Method) {
-		g.next.ServeHTTP(w, r)
+		g.passThrough(w, r)
 		return
 	}
-	key, p := headerKey(r.Header, g.opts.MaxKeySize)
+	key, p := headerKey(keyFields(r), g.opts.MaxKeySize)
 	switch {
 	case p != nil:
-		p.send(w)
+		refuseUnread(w, r, p)
 	case key != "" || g.opts.DeriveKey:
 		g.serveKeyed(w, r, key)
 	case g.opts.RequireKey:
-		keyMissing.send(w)
+		refuseUnread(w, r, keyMissing)
 	default:
-		g.next.ServeHTTP(w, r)
+		g.passThrough(w, r)
 	}
+}
+
+func (g *guard) passThrough(w http.ResponseWriter, r *http.Request) {
+	if g.opts.StripKey && hasKeyField(r.Header) {
+		g.callHandler(w, r, withoutKey(r))
+		return
+	}
+	g.next.ServeHTTP(w, r)
 }
 
 // serveKeyed derives a key if key is empty.
 func (g *guard) serveKeyed(w http.ResponseWriter, r *http.Request, key string) {
-	ctx, cancel := detach(r.Context())
-	defer cancel()
 	a, p := g.read(w, r, key)
-	switch {
-	case p != nil:
-		p.send(w)
-	case holds(ctx, g.store, a.storeKey):
-		g.serveNested(w, r, a)
-	case a.refused:
-		record, err := g.lookUp(ctx, a)
-		g.answer(w, r, a, record, err)
-	default:
-		claim, record, err := g.begin(ctx, r, a)
-		if err != nil {
-			g.answer(w, r, a, record, err)
-			return
-		}
-		g.run(ctx, w, r, a, claim)
+	if p != nil {
+		refuseUnread(w, r, p)
+		return
 	}
+	if holds(r.Context(), g.store, a.storeKey) {
+		g.serveNested(w, r, a)
+		return
+	}
+	base := baseContext(r.Context())
+	ctx, cancel := detach(r.Context(), base)
+	defer cancel()
+	granted, record, err := g.acquire(ctx, r, a)
+	if err != nil {
+		g.answer(w, r, a, record, err)
+		return
+	}
+	run := &run{guard: g, w: w, r: r, attempt: a, grant: granted, ctx: ctx, base: base}
+	run.serve()
 }
 
 // serveNested runs the handler under the claim of an enclosing middleware, as when one guards a
@@ -113,7 +125,28 @@ func (g *guard) serveNested(w http.ResponseWriter, r *http.Request, a attempt) {
 		keyRefused.send(w)
 		return
 	}
-	withBody(r.Context(), r, a.body, func(r *http.Request) { g.next.ServeHTTP(w, r) })
+	g.callHandler(w, r, g.handlerRequest(r.Context(), r, a.body))
+}
+
+// handlerRequest returns the copy of r that the handler gets, once r's body has been read.
+func (g *guard) handlerRequest(ctx context.Context, r *http.Request, body []byte) *http.Request {
+	inner := withBody(ctx, r, body)
+	// The expectation has been met. A proxy would forward it, and relay a second 100 Continue.
+	if _, expects := inner.Header["Expect"]; expects {
+		inner.Header = inner.Header.Clone()
+		inner.Header.Del("Expect")
+	}
+	if g.opts.StripKey && hasKeyField(inner.Header) {
+		return withoutKey(inner)
+	}
+	return inner
+}
+
+// callHandler calls the handler with inner, which is a copy of r.
+func (g *guard) callHandler(w http.ResponseWriter, r, inner *http.Request) {
+	defer copyBack(r, inner)
+	defer removeUploads(r, inner)
+	g.next.ServeHTTP(w, inner)
 }
 
 // read checks and reads a request, without touching the store.
@@ -137,12 +170,15 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request, key string) (attemp
 	case p != nil:
 		return attempt{}, p
 	}
-	a := attempt{body: body, fingerprint: fingerprint(r, body, &g.opts), ttl: cmp.Or(asked, g.opts.TTL), askedTTL: asked > 0}
+	a := attempt{body: body, ttl: cmp.Or(asked, g.opts.TTL), askedTTL: asked > 0}
+	a.fingerprint, a.literal.fingerprint = fingerprints(r, body, &g.opts)
 	if key == "" {
 		a.storeKey = derivedStoreKey(scope, a.fingerprint)
+		a.literal.storeKey = derivedStoreKey(scope, a.literal.fingerprint)
 		return a, nil
 	}
 	a.storeKey = StoreKey(scope, key)
+	a.literal.storeKey = a.storeKey
 	// The check comes last, so that a slow upload cannot carry its verdict past the record's expiry.
 	if g.opts.CheckKey != nil {
 		expires, err := g.opts.CheckKey(key, scope)
@@ -152,58 +188,6 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request, key string) (attemp
 		}
 	}
 	return a, nil
-}
-
-// begin claims the key, waiting for a running request if the options say so and r's client stays.
-func (g *guard) begin(ctx context.Context, r *http.Request, a attempt) (*idemstore.Claim, idemstore.Record, error) {
-	opts := []idemstore.Option{idemstore.WithFingerprint(a.fingerprint)}
-	if a.ttl > 0 {
-		opts = append(opts, idemstore.WithTTL(a.ttl))
-	}
-	if g.opts.Resume {
-		opts = append(opts, idemstore.WithResume())
-	}
-	claim, record, err := g.store.Begin(ctx, a.storeKey, opts...)
-	if g.opts.Wait == 0 || !errors.Is(err, idemstore.ErrInProgress) {
-		return claim, record, err
-	}
-	waiting, cancel := context.WithTimeout(r.Context(), g.opts.Wait)
-	defer cancel()
-	claim, latest, err := g.store.Begin(waiting, a.storeKey, append(opts, idemstore.WithWait())...)
-	if contextEnded(err) {
-		// Ask once more, to tell the client how far the work has got by now.
-		claim, latest, err = g.store.Begin(ctx, a.storeKey, opts...)
-	}
-	if contextEnded(err) {
-		return nil, record, idemstore.ErrInProgress
-	}
-	return claim, latest, err
-}
-
-func contextEnded(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-}
-
-// lookUp is begin for a key that may not start work. Where Begin would grant a claim, it returns
-// ErrNotFound.
-func (g *guard) lookUp(ctx context.Context, a attempt) (idemstore.Record, error) {
-	record, err := g.store.Get(ctx, a.storeKey)
-	if err != nil {
-		return record, err
-	}
-	if sum := sha256.Sum256(a.fingerprint); len(record.Fingerprint) > 0 && !bytes.Equal(record.Fingerprint, sum[:]) {
-		return idemstore.Record{}, idemstore.ErrMismatch
-	}
-	switch record.State {
-	case idemstore.Completed:
-		return record, idemstore.ErrCompleted
-	case idemstore.InProgress:
-		return record, idemstore.ErrInProgress
-	case idemstore.Interrupted:
-		return record, idemstore.ErrInterrupted
-	default:
-		return record, idemstore.ErrNotFound
-	}
 }
 
 // answer serves a request that got no claim, for the reason err.
@@ -230,43 +214,11 @@ func (g *guard) answer(w http.ResponseWriter, r *http.Request, a attempt, record
 		}
 		responseNotKept.send(w)
 	default:
-		if !contextEnded(err) {
+		if !isContextError(err) {
 			g.logError(r, a, "cannot claim a key", err)
 		}
 		storeUnavailable.send(w)
 	}
-}
-
-// run calls the handler, ends the claim, and only then lets the response go.
-func (g *guard) run(ctx context.Context, w http.ResponseWriter, r *http.Request, a attempt, claim *idemstore.Claim) {
-	defer claim.Abandon() // if the handler panics
-
-	ctx = context.WithValue(ctx, heldKey{}, held{store: g.store, key: a.storeKey, claim: claim})
-	rec := newRecorder(w, g.opts.MaxResponseSize)
-	if a.askedTTL {
-		rec.header.Set(ttlHeader, strconv.FormatInt(int64(a.ttl/time.Second), 10))
-	}
-	withBody(ctx, r, a.body, func(r *http.Request) { g.next.ServeHTTP(rec, r) })
-	rec.finish()
-
-	if !rec.hijacked && slices.Contains(g.opts.ReleaseStatuses, rec.resp.status) {
-		if err := claim.Abort(); failed(err) {
-			g.logError(r, a, "cannot release a key", err)
-		}
-	} else if err := claim.Complete(rec.result(r)); failed(err) {
-		g.logError(r, a, "cannot record a response", err)
-		if !rec.streaming {
-			// The response would acknowledge a result that no retry can be given.
-			outcomeUnknown.send(w)
-			return
-		}
-	}
-	rec.deliver()
-}
-
-// failed reports whether an ending went unrecorded. It did not if the handler had ended the claim.
-func failed(err error) bool {
-	return err != nil && !errors.Is(err, idemstore.ErrClaimDone)
 }
 
 func (g *guard) logError(r *http.Request, a attempt, what string, err error) {

@@ -429,7 +429,7 @@ func assertReleases(t *testing.T, s *service, want bool, statuses ...int) {
 func TestWhichStatusesAreStored(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, p protocol) {
 		s := setup{handler: answerAsAsked}.start(t, p)
-		assertReleases(t, s, true, 401, 403, 408, 425, 429)
+		assertReleases(t, s, true, 401, 403, 407, 408, 425, 426, 429)
 		assertReleases(t, s, false, 200, 201, 204, 300, 304, 400, 402, 404, 409, 410, 422, 500, 502, 503, 504, 999)
 	})
 }
@@ -522,7 +522,8 @@ func TestHandlerDoesNotReturn(t *testing.T) {
 						return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 							defer func() {
 								v := recover()
-								if recovered <- v; v != nil {
+								recovered <- v
+								if v != nil {
 									panic(http.ErrAbortHandler)
 								}
 							}()

@@ -19,7 +19,8 @@ type Options struct {
 	Methods []string
 
 	// ReleaseStatuses are the statuses by which the handler says that it did nothing. They are
-	// not stored, and a retry runs. Nil means 401, 403, 408, 425 and 429; an empty slice, none.
+	// not stored, and a retry runs. Nil means 401, 403, 407, 408, 425, 426 and 429; an empty
+	// slice, none.
 	ReleaseStatuses []int
 
 	// RequireKey answers 400 to a request of a guarded method that has no key.
@@ -29,6 +30,11 @@ type Options struct {
 	// A second order of the same thing is then taken for a retry until the first one expires,
 	// so set a short TTL. It cannot be combined with RequireKey.
 	DeriveKey bool
+
+	// StripKey hides Idempotency-Key and X-Idempotency-Key from the handler, whatever the method.
+	// Set it when the handler is a proxy: Go's transport takes either header as leave to send a
+	// request again when a connection drops, and the backend would run twice under one claim.
+	StripKey bool
 
 	// CheckKey decides whether a key that a client sent may run the handler; use
 	// [idemkey.Issuer.Verify] for tokens. A key that it refuses gets 400, unless the store
@@ -44,8 +50,8 @@ type Options struct {
 	IgnoreFields []string
 
 	// Fingerprint replaces the built-in comparison of bodies. Two requests are the same if their
-	// method, path and query are, and it returns the same bytes for both. It must not change
-	// body. It cannot be combined with IgnoreFields.
+	// method, path and query are, and it returns the same bytes for both. It gets the body as it was
+	// sent, and must not change it. It cannot be combined with IgnoreFields.
 	Fingerprint func(r *http.Request, body []byte) []byte
 
 	// Wait is how long a duplicate waits for the running request, to be answered with its result.
@@ -71,7 +77,7 @@ type Options struct {
 	MaxKeySize int
 
 	// MaxBodySize is the size of the largest body in a request with a key, in bytes. Bodies are
-	// held in memory. The default is 1 MiB.
+	// held in memory. It is also the most that a gzip body is inflated to. The default is 1 MiB.
 	MaxBodySize int64
 
 	// MaxResponseSize is the size of the largest response to keep, in bytes, headers included.
@@ -131,10 +137,11 @@ func (o Options) withDefaults(maxResultSize int) Options {
 		}
 	}
 	o.Methods = methods
-	if o.ReleaseStatuses = slices.Clone(o.ReleaseStatuses); o.ReleaseStatuses == nil {
+	o.ReleaseStatuses = slices.Clone(o.ReleaseStatuses)
+	if o.ReleaseStatuses == nil {
 		o.ReleaseStatuses = []int{
-			http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout,
-			http.StatusTooEarly, http.StatusTooManyRequests,
+			http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired,
+			http.StatusRequestTimeout, http.StatusTooEarly, http.StatusUpgradeRequired, http.StatusTooManyRequests,
 		}
 	}
 	o.IgnoreFields = slices.Clone(o.IgnoreFields)

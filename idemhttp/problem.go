@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 )
 
 // A problem is an answer of the middleware's own, in the form of RFC 9457. It holds nothing that
@@ -57,6 +58,11 @@ var (
 		Type: problemPrefix + "encoding-unacceptable", Status: http.StatusNotAcceptable,
 		Title:  "The request was done, but its response is in another encoding",
 		Detail: "Retry with the Accept-Encoding header of the first request.",
+	}
+	bodyTimeout = &problem{
+		Type: problemPrefix + "body-timeout", Status: http.StatusRequestTimeout,
+		Title:  "The request body did not arrive in time",
+		Detail: "This attempt did nothing. Retry with the same key.",
 	}
 	inProgress = &problem{
 		Type: problemPrefix + "in-progress", Status: http.StatusConflict, temporary: true,
@@ -113,6 +119,21 @@ func (p problem) after(steps []string) *problem {
 	return &p
 }
 
+func (p *problem) encode() []byte {
+	body, _ := json.Marshal(p) // it has only strings and a number
+	return append(body, '\n')
+}
+
+// sendNow is send for when the handler will not return soon, or not at all. With its length
+// declared, the problem is whole to the client from the flush on.
+func (p *problem) sendNow(w http.ResponseWriter) error {
+	if w.Header().Get("Content-Encoding") == "" { // or else outer middleware will change the length
+		w.Header().Set("Content-Length", strconv.Itoa(len(p.encode())))
+	}
+	p.send(w)
+	return http.NewResponseController(w).Flush()
+}
+
 func (p *problem) send(w http.ResponseWriter) {
 	h := w.Header()
 	h.Set("Content-Type", "application/problem+json")
@@ -121,5 +142,5 @@ func (p *problem) send(w http.ResponseWriter) {
 		h.Set("Retry-After", "1")
 	}
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // fails only if the client has left
+	_, _ = w.Write(p.encode()) // fails only if the client has left
 }

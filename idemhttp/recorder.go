@@ -2,10 +2,11 @@ package idemhttp
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"math"
 	"net"
 	"net/http"
 	"slices"
@@ -20,36 +21,54 @@ import (
 // would stop half-way, and the retry would be given half a response.
 type recorder struct {
 	w      http.ResponseWriter
+	ctx    context.Context // the handler's
 	limit  int
 	outer  http.Header // w's header when the handler started
 	header http.Header // the handler's own copy
 	resp   response    // its status is 0 until the handler has chosen one
 
-	room int64 // how much more its Content-Length lets the handler write
+	declared int64 // the Content-Length, or -1
+	offered  int64 // what the handler has tried to write
 
-	streaming bool // w has been given the header and the body so far
-	dropped   bool // resp is not the whole response
-	hijacked  bool
+	defaulted     bool // the status is a 200 that the handler did not ask for
+	wroteAfterEnd bool // the handler has written since ctx ended
+	streaming     bool // w has been given the header and the body so far
+	dropped       bool // resp is not the whole response
+	hijacked      bool
+
+	closeNotice *closeNotice
+
+	// afterReturn gets what is written once the handler is over. It is nil until then.
+	afterReturn http.ResponseWriter
 }
 
-func newRecorder(w http.ResponseWriter, limit int) *recorder {
-	return &recorder{w: w, limit: limit, room: math.MaxInt64, outer: w.Header().Clone(), header: w.Header().Clone()}
+func newRecorder(ctx context.Context, w http.ResponseWriter, limit int, notice *closeNotice) *recorder {
+	return &recorder{
+		w: w, ctx: ctx, limit: limit, declared: -1, closeNotice: notice,
+		outer: w.Header().Clone(), header: w.Header().Clone(),
+	}
 }
 
-func (rec *recorder) Header() http.Header { return rec.header }
+func (rec *recorder) Header() http.Header {
+	if rec.afterReturn != nil {
+		return rec.afterReturn.Header()
+	}
+	return rec.header
+}
 
 // Unwrap lets http.ResponseController reach the connection's deadlines.
 func (rec *recorder) Unwrap() http.ResponseWriter { return rec.w }
 
 func (rec *recorder) WriteHeader(status int) {
 	switch {
+	case rec.afterReturn != nil:
+		rec.afterReturn.WriteHeader(status)
 	case rec.resp.status != 0 || rec.hijacked:
 	case isFinalStatus(status), status == http.StatusSwitchingProtocols:
-		rec.resp.status = status
-		rec.resp.header = changesBetween(rec.outer, rec.header)
-		rec.dropped = status == http.StatusSwitchingProtocols
-		if length, err := strconv.ParseInt(rec.header.Get("Content-Length"), 10, 64); err == nil && length >= 0 {
-			rec.room = length
+		rec.setStatus(status)
+		if hasEnded(rec.ctx) {
+			rec.defaulted = status == http.StatusOK && calledByGin()
+			rec.wroteAfterEnd = !rec.defaulted
 		}
 	case 100 <= status && status <= 199:
 		h := rec.w.Header()
@@ -62,21 +81,46 @@ func (rec *recorder) WriteHeader(status int) {
 	}
 }
 
+func (rec *recorder) setStatus(status int) {
+	rec.resp.status = status
+	rec.resp.header = changesBetween(rec.outer, rec.header)
+	if status == http.StatusSwitchingProtocols {
+		rec.drop()
+	}
+	if length, err := strconv.ParseInt(rec.header.Get("Content-Length"), 10, 64); err == nil && length >= 0 {
+		rec.declared = length
+	}
+}
+
+// defaultStatus sets the status that net/http would, unless there is one.
+func (rec *recorder) defaultStatus() {
+	if rec.resp.status == 0 {
+		rec.setStatus(http.StatusOK)
+		rec.defaulted = true
+	}
+}
+
 func (rec *recorder) Write(p []byte) (int, error) {
+	if rec.afterReturn != nil {
+		return rec.afterReturn.Write(p)
+	}
 	if rec.hijacked {
 		return 0, http.ErrHijacked
 	}
-	rec.WriteHeader(http.StatusOK)
-	if len(p) > 0 && (rec.resp.status == http.StatusNoContent || rec.resp.status == http.StatusNotModified) {
+	rec.defaultStatus()
+	rec.defaulted = false
+	rec.wroteAfterEnd = hasEnded(rec.ctx)
+	if len(p) > 0 && !allowsBody(rec.resp.status) {
 		return 0, http.ErrBodyNotAllowed
 	}
 	// Refuse the excess now, as net/http does. Later it would refuse the whole body, in every replay.
-	if rec.room -= int64(len(p)); rec.room < 0 {
+	rec.offered += int64(len(p))
+	if rec.declared >= 0 && rec.offered > rec.declared {
 		return 0, http.ErrContentLength
 	}
 	if rec.dropped || len(p) > rec.limit-len(rec.resp.body) {
 		rec.stream()
-		rec.dropped, rec.resp.body = true, nil
+		rec.drop()
 		return rec.w.Write(p)
 	}
 	rec.resp.body = append(rec.resp.body, p...)
@@ -86,13 +130,32 @@ func (rec *recorder) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (rec *recorder) WriteString(s string) (int, error) { return rec.Write([]byte(s)) }
+
+func (rec *recorder) ReadFrom(source io.Reader) (int64, error) {
+	return io.Copy(struct{ io.Writer }{rec}, source) // hidden, or Copy would call this method
+}
+
+func (rec *recorder) Push(target string, opts *http.PushOptions) error {
+	if pusher, ok := rec.w.(http.Pusher); ok {
+		return pusher.Push(target, opts)
+	}
+	return http.ErrNotSupported
+}
+
+// CloseNotify is deprecated in net/http, but gin's streams assume it.
+func (rec *recorder) CloseNotify() <-chan bool { return rec.closeNotice.channel() }
+
 func (rec *recorder) Flush() { _ = rec.FlushError() }
 
 func (rec *recorder) FlushError() error {
+	if rec.afterReturn != nil {
+		return http.NewResponseController(rec.afterReturn).Flush()
+	}
 	if rec.hijacked {
 		return http.ErrHijacked
 	}
-	rec.WriteHeader(http.StatusOK)
+	rec.defaultStatus()
 	rec.stream()
 	err := http.NewResponseController(rec.w).Flush()
 	if rec.dropped || errors.Is(err, http.ErrNotSupported) {
@@ -118,12 +181,17 @@ func (rec *recorder) pinContentType() {
 }
 
 func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if rec.afterReturn != nil {
+		return http.NewResponseController(rec.afterReturn).Hijack()
+	}
 	if rec.resp.status != 0 {
 		rec.stream()
 	}
 	conn, rw, err := http.NewResponseController(rec.w).Hijack()
 	if err == nil {
-		rec.hijacked, rec.dropped, rec.streaming = true, true, true
+		rec.hijacked = true
+		rec.streaming = true
+		rec.drop()
 	}
 	return conn, rw, err
 }
@@ -136,9 +204,24 @@ func (rec *recorder) stream() {
 	}
 }
 
+// drop gives up storing the response.
+func (rec *recorder) drop() {
+	if !rec.dropped {
+		rec.dropped = true
+		rec.resp.body = nil
+		rec.closeNotice.allowDisconnect()
+	}
+}
+
+// hasOpenStream reports whether the client has had part of a response whose end nothing marks.
+func (rec *recorder) hasOpenStream() bool {
+	reachedLength := rec.declared >= 0 && rec.offered >= rec.declared
+	return rec.streaming && allowsBody(rec.resp.status) && !reachedLength
+}
+
 // finish completes the response when the handler has returned.
 func (rec *recorder) finish() {
-	rec.WriteHeader(http.StatusOK)
+	rec.defaultStatus()
 	declared := slices.Collect(elements(append(valuesOf(rec.resp.header, "Trailer"), rec.outer["Trailer"]...)))
 	for name, values := range rec.header {
 		c := change{name: name, values: values}
@@ -154,14 +237,7 @@ func (rec *recorder) result(r *http.Request) []byte {
 	if rec.dropped {
 		return nil
 	}
-	resp := rec.resp.replayable()
-	if len(valuesOf(resp.header, "Content-Encoding")) > 0 {
-		resp.acceptEncoding = acceptEncoding(r)
-	}
-	if stored := resp.encode(); len(stored) <= rec.limit {
-		return stored
-	}
-	return nil
+	return rec.resp.resultFor(r, rec.w.Header()["Connection"], rec.limit)
 }
 
 // deliver gives the client whatever it has not had yet.

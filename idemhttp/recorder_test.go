@@ -273,9 +273,12 @@ func TestCompressedResponses(t *testing.T) {
 			for _, readable := range []string{coding, "*", "br, " + strings.ToUpper(coding) + " ; Q=0.5", "*;q=0, " + coding} {
 				assertReplay(t, first, s.post(accept, readable))
 			}
-			for _, unreadable := range []string{"", "identity", "br", coding + ";q=0", "*, " + coding + ";q=0.000", "*;q=0"} {
+			for _, unreadable := range []string{"", "identity", "br", coding + ";q=0", "*, " + coding + ";q=0.000", "*;q=0, identity"} {
 				plain := reply{status: http.StatusCreated, header: http.Header{"Content-Type": {"text/plain"}}, body: text}
 				assertReplay(t, plain, s.post(accept, unreadable))
+			}
+			for _, nothing := range []string{"identity;q=0", "br, identity; q=0.0", "*;q=0"} {
+				assertProblem(t, s.post(accept, nothing), http.StatusNotAcceptable, "encoding-unacceptable")
 			}
 			s.assertRuns(1)
 		}

@@ -21,10 +21,18 @@ var describeEncodedBody = []string{
 
 // replay answers a retry, decompressing the body if this client cannot.
 func (resp response) replay(w http.ResponseWriter, r *http.Request) {
-	resp.header = append(without(resp.header, []string{replayedHeader}), change{name: replayedHeader, values: []string{"true"}})
+	if !resp.matchesItsLength(r.Method) { // the first release stored such responses
+		responseNotKept.send(w)
+		return
+	}
+	resp = resp.forRetry(r, w.Header()["Connection"])
 	codings := slices.Collect(elements(valuesOf(resp.header, "Content-Encoding")))
 	if resp.readableBy(r, codings) {
 		resp.send(w)
+		return
+	}
+	if !accepts(r, "identity") {
+		encodingUnacceptable.send(w)
 		return
 	}
 	// A trial run finds a damaged stream while there is still time to say so, and holds no output.
@@ -32,11 +40,30 @@ func (resp response) replay(w http.ResponseWriter, r *http.Request) {
 		encodingUnacceptable.send(w)
 		return
 	}
-	resp.header = without(resp.header, describeEncodedBody)
-	resp.trailer = without(resp.trailer, describeEncodedBody)
+	resp = resp.without(describeEncodedBody)
 	resp.sendHeader(w)
 	_ = decompress(w, resp.body, codings) // a client that has left can retry
 	resp.sendTrailer(w)
+}
+
+// forRetry returns resp with the fields that are true of a replay to r. This is done at each replay
+// rather than once, so that it also holds for what earlier versions stored.
+func (resp response) forRetry(r *http.Request, outerConnection []string) response {
+	stale := []string{replayedHeader, "Date"}
+	stale = slices.AppendSeq(stale, elements(outerConnection))
+	if resp.status >= http.StatusBadRequest {
+		// Trying again brings this same error. After a 202 or a redirect, the field is about another URL.
+		stale = append(stale, "Retry-After")
+	}
+	if r.ProtoMajor > 1 {
+		stale = append(stale, "Upgrade") // it would make the response malformed
+	}
+	resp = resp.without(stale)
+	if len(valuesOf(resp.header, "Upgrade")) > 0 {
+		resp.header = append(resp.header, change{name: "Connection", values: []string{"Upgrade"}})
+	}
+	resp.header = append(resp.header, change{name: replayedHeader, values: []string{"true"}})
+	return resp
 }
 
 // readableBy reports whether r accepts the body as it is stored. A request that accepts just what
@@ -54,7 +81,7 @@ func acceptEncoding(r *http.Request) string {
 // header be sent any coding, but such clients, curl among them, decode none.
 func accepts(r *http.Request, coding string) bool {
 	coding = codingName(coding)
-	wildcard := false
+	byDefault := coding == "identity"
 	for item := range elements(r.Header["Accept-Encoding"]) {
 		name, weight, weighted := strings.Cut(item, ";")
 		q, _ := strconv.ParseFloat(strings.TrimLeft(weight, " \tqQ="), 64) // a bad weight counts as 0
@@ -62,10 +89,10 @@ func accepts(r *http.Request, coding string) bool {
 		case coding:
 			return allowed
 		case "*":
-			wildcard = allowed
+			byDefault = allowed
 		}
 	}
-	return wildcard || coding == "identity"
+	return byDefault
 }
 
 // codingName folds case, and the old spellings x-gzip and x-compress.

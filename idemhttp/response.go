@@ -1,12 +1,9 @@
 package idemhttp
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -23,12 +20,61 @@ func isFinalStatus(status int) bool {
 	return 200 <= status && status <= 999
 }
 
-// replayable returns resp without the fields that a retry must not get.
-func (resp response) replayable() response {
-	names := slices.AppendSeq(slices.Clip(neverReplayed), elements(valuesOf(resp.header, "Connection")))
+func allowsBody(status int) bool {
+	return status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+// storable returns resp without the fields that belong to one session or connection. Those include
+// the ones that the handler named in Connection, and that outer middleware named in outerConnection.
+func (resp response) storable(outerConnection []string) response {
+	connection := append(valuesOf(resp.header, "Connection"), outerConnection...)
+	names := slices.AppendSeq(slices.Clone(neverReplayed), elements(connection))
+	if mandatory, ok := mandatoryFields[resp.status]; ok {
+		names = slices.DeleteFunc(names, func(name string) bool { return strings.EqualFold(name, mandatory) })
+	}
+	return resp.without(names)
+}
+
+// mandatoryFields are the hop-by-hop fields without which a status is not valid (RFC 9110, section 15.5).
+var mandatoryFields = map[int]string{
+	http.StatusProxyAuthRequired: "Proxy-Authenticate",
+	http.StatusUpgradeRequired:   "Upgrade",
+}
+
+func (resp response) without(names []string) response {
 	resp.header = without(resp.header, names)
 	resp.trailer = without(resp.trailer, names)
 	return resp
+}
+
+// matchesItsLength reports whether the body is as long as the handler's Content-Length says, in an
+// answer to the given method.
+func (resp response) matchesItsLength(method string) bool {
+	if method == http.MethodHead || !allowsBody(resp.status) {
+		return true
+	}
+	for _, value := range valuesOf(resp.header, "Content-Length") {
+		length, err := strconv.Atoi(strings.TrimSpace(value))
+		if value != "" && (err != nil || length != len(resp.body)) {
+			return false
+		}
+	}
+	return true
+}
+
+// resultFor returns what to store when resp has answered r, or nil if resp cannot be kept.
+func (resp response) resultFor(r *http.Request, outerConnection []string, limit int) []byte {
+	if !resp.matchesItsLength(r.Method) {
+		return nil
+	}
+	resp = resp.storable(outerConnection)
+	if len(valuesOf(resp.header, "Content-Encoding")) > 0 {
+		resp.acceptEncoding = acceptEncoding(r)
+	}
+	if stored := resp.encode(); len(stored) <= limit {
+		return stored
+	}
+	return nil
 }
 
 // send writes the whole response. The first client and those who retry get it by this same path.
@@ -41,7 +87,11 @@ func (resp response) send(w http.ResponseWriter) {
 }
 
 func (resp response) sendHeader(w http.ResponseWriter) {
-	h := w.Header()
+	resp.setHeader(w.Header())
+	w.WriteHeader(resp.status)
+}
+
+func (resp response) setHeader(h http.Header) {
 	for _, c := range resp.header {
 		c.apply(h)
 	}
@@ -51,111 +101,10 @@ func (resp response) sendHeader(w http.ResponseWriter) {
 			c.overwrite(h)
 		}
 	}
-	w.WriteHeader(resp.status)
 }
 
 func (resp response) sendTrailer(w http.ResponseWriter) {
 	for _, c := range resp.trailer {
 		c.overwrite(w.Header())
 	}
-}
-
-// The stored form, which docs/http.md specifies. Every later version must read it.
-const (
-	formatMagic   = "idemhttp"
-	formatVersion = 1
-)
-
-var (
-	errNotAResponse = errors.New("the result is not a stored response")
-	errMalformed    = errors.New("the stored response is malformed")
-)
-
-func (resp response) encode() []byte {
-	b := make([]byte, 0, 256+len(resp.body))
-	b = append(append(b, formatMagic...), formatVersion)
-	b = binary.AppendUvarint(b, uint64(resp.status))
-	b = appendStrings(b, resp.acceptEncoding)
-	b = appendChanges(appendChanges(b, resp.header), resp.trailer)
-	return append(binary.AppendUvarint(b, uint64(len(resp.body))), resp.body...)
-}
-
-func appendChanges(b []byte, changes []change) []byte {
-	b = binary.AppendUvarint(b, uint64(len(changes)))
-	for _, c := range changes {
-		b = appendList(appendList(appendStrings(b, c.name), c.outer), c.values)
-		if c.deleted {
-			b = append(b, 1)
-		} else {
-			b = append(b, 0)
-		}
-	}
-	return b
-}
-
-// decodeResponse reverses encode. The body is a part of stored.
-func decodeResponse(stored []byte) (response, error) {
-	rest, ok := bytes.CutPrefix(stored, []byte(formatMagic))
-	if !ok || len(rest) == 0 {
-		return response{}, errNotAResponse
-	}
-	if rest[0] != formatVersion {
-		return response{}, fmt.Errorf("the stored response has format %d, and this version reads format %d", rest[0], formatVersion)
-	}
-	d := decoder{rest: rest[1:]}
-	resp := response{
-		status:         d.number(999),
-		acceptEncoding: string(d.bytes()),
-		header:         d.changes(),
-		trailer:        d.changes(),
-		body:           d.bytes(),
-	}
-	if d.failed || len(d.rest) > 0 || !isFinalStatus(resp.status) {
-		return response{}, errMalformed
-	}
-	return resp, nil
-}
-
-// A decoder allocates only for what it has read, never for what a length claims. After a failure
-// it returns zero values.
-type decoder struct {
-	rest   []byte
-	failed bool
-}
-
-func (d *decoder) number(limit int) int {
-	n, size := binary.Uvarint(d.rest)
-	if size <= 0 || n > uint64(limit) {
-		*d = decoder{failed: true}
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return int(n)
-}
-
-func (d *decoder) bytes() []byte {
-	n := d.number(len(d.rest))
-	if n > len(d.rest) {
-		*d = decoder{failed: true}
-		return nil
-	}
-	b := d.rest[:n]
-	d.rest = d.rest[n:]
-	return b
-}
-
-func (d *decoder) list() []string {
-	var values []string
-	for n := d.number(len(d.rest)); n > 0 && !d.failed; n-- {
-		values = append(values, string(d.bytes()))
-	}
-	return values
-}
-
-func (d *decoder) changes() []change {
-	var changes []change
-	for n := d.number(len(d.rest)); n > 0 && !d.failed; n-- {
-		changes = append(changes, change{name: string(d.bytes()), outer: d.list(), values: d.list(), deleted: d.number(1) == 1})
-	}
-	return changes
 }
