@@ -92,6 +92,30 @@ func ExampleOptions_tokens() {
 	// 400 {"type":"urn:idemstore:problem:key-refused","title":"Idempotency-Key is not accepted","status":400,"detail":"The key has expired or is not one that this server accepts from this caller."}
 }
 
+// An operator has found that an interrupted request did take effect.
+func ExampleResult() {
+	store, remove := temporaryStore()
+	defer remove()
+
+	handler := idemhttp.Middleware(store, idemhttp.Global, nil)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := idemhttp.ClaimFrom(r.Context()).Abandon(); err != nil {
+			log.Print(err)
+		}
+		http.Error(w, "the gateway did not answer", http.StatusBadGateway)
+	}))
+	send(handler, "order-1")
+
+	key := idemhttp.StoreKey(idemhttp.Global(nil), "order-1")
+	paid := idemhttp.Result(http.StatusCreated, http.Header{"Content-Type": {"application/json"}}, []byte(`{"paid":true}`))
+	if err := store.Resolve(context.Background(), key, paid); err != nil {
+		log.Fatal(err)
+	}
+	send(handler, "order-1")
+	// Output:
+	// 502 the gateway did not answer
+	// 201 {"paid":true} (replayed)
+}
+
 func ExampleStoreKey() {
 	fmt.Println(idemhttp.StoreKey("acme", "order 17"))
 	fmt.Println(idemhttp.StoreKey("acme", ""))

@@ -1,12 +1,14 @@
 package idemhttp_test
 
 import (
+	"compress/gzip"
 	"fmt"
 	"net/http"
 	"os"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,6 +29,14 @@ func parts(boundary string, each ...string) payload {
 
 func file(name, content string) string {
 	return "Content-Disposition: form-data; name=\"f\"; filename=\"" + name + "\"\r\n\r\n" + content
+}
+
+func field(name, value string) string {
+	return "Content-Disposition: form-data; name=\"" + name + "\"\r\n\r\n" + value
+}
+
+func mixed(p payload) payload {
+	return payload{strings.Replace(p.contentType, "form-data", "mixed", 1), p.body}
 }
 
 func nest(boundary string, depth int, part string) payload {
@@ -60,6 +70,16 @@ func TestBodyComparison(t *testing.T) {
 		"repeated member":       {payload{json, `{"a":1,"a":2}`}, payload{json, `{"a":3,"a":2}`}, false},
 		"JSON nested too deep":  {payload{json, strings.Repeat("[", 1<<20)}, payload{json, strings.Repeat("[", 1<<20)}, true},
 		"form reordered":        {payload{form, "a=1&b=2"}, payload{form, "b=2&a=1"}, true},
+		"form, one name":        {payload{form, "a=1&b=2&a=3"}, payload{form, "b=2&a=1&a=3"}, true},
+		"form, values swapped":  {payload{form, "a=1&b=2&a=3"}, payload{form, "a=3&b=2&a=1"}, false},
+		"form, name escaped":    {payload{form, "a+b=1&%61%20b=2"}, payload{form, "%61%20b=2&a+b=1"}, false},
+		"form, bad escape":      {payload{form, "a=%z&b=2"}, payload{form, "b=2&a=%z"}, false},
+		"form, semicolon":       {payload{form, "a=1;b=3&b=2"}, payload{form, "b=2&a=1;b=3"}, false},
+		"text like a form":      {payload{"text/plain", "a=1&b=2"}, payload{"text/plain", "b=2&a=1"}, false},
+		"fields reordered":      {parts("B", field("x", "1"), a, b), parts("C", a, field("x", "1"), b), true},
+		"fields' values":        {parts("B", field("x", "1"), field("y", "2")), parts("B", field("y", "1"), field("x", "2")), false},
+		"field without a name":  {parts("B", field("x", "1"), a, "\r\n"), parts("B", a, field("x", "1"), "\r\n"), false},
+		"mixed parts reordered": {mixed(parts("B", field("x", "1"), a)), mixed(parts("B", a, field("x", "1"))), false},
 		"new boundary":          {parts("B", a, b), parts("C", a, b), true},
 		"part's header order":   {parts("B", "A: 1\r\nB: 2\r\n\r\nx"), parts("C", "b: 2\r\na: 1\r\n\r\nx"), true},
 		"part's content":        {parts("B", a, b), parts("B", file("a", "3"), b), false},
@@ -89,6 +109,71 @@ func TestBodyComparison(t *testing.T) {
 				assertProblem(t, send(c.again), http.StatusUnprocessableEntity, "key-reused")
 			}
 		})
+	}
+}
+
+func TestQueryOrder(t *testing.T) {
+	custom := idemhttp.Options{Fingerprint: func(_ *http.Request, body []byte) []byte { return body }}
+	for _, opts := range []idemhttp.Options{{}, custom} {
+		opts.DeriveKey = true
+		for _, key := range []string{theKey, ""} {
+			s := setup{opts: opts}.start(t, direct)
+			send := func(query string) reply { return s.do(s.request(http.MethodPost, "/?"+query, "tea", keyHeader, key)) }
+			first := send("to=b&id=1&id=2&amount=5")
+			assertReplay(t, first, send("amount=5&id=1&id=2&to=b"))
+			assertReplay(t, first, send("id=1&to=b&amount=5&id=2"))
+			s.assertRuns(1)
+			assert.Empty(t, send("to=b&id=2&id=1&amount=5").header.Get(replayed))
+		}
+	}
+}
+
+func gzipAt(t *testing.T, second int64, text string) string {
+	var b strings.Builder
+	w := gzip.NewWriter(&b)
+	w.ModTime = time.Unix(second, 0)
+	fmt.Fprint(w, text)
+	require.NoError(t, w.Close())
+	return b.String()
+}
+
+func TestCompressedRequests(t *testing.T) {
+	const limit = 1 << 16
+	padded := func(size int, document string) string { return strings.Repeat(" ", size-len(document)) + document }
+	damaged := func(second int64) string { return gzipAt(t, second, `{"a":1}`) + "trailing bytes" }
+	for name, c := range map[string]struct {
+		first, again string
+		same         bool
+	}{
+		"a second later":          {gzipAt(t, 1, `{"a":1,"b":2}`), gzipAt(t, 2, `{"b":2,"a":1}`), true},
+		"ignored field":           {gzipAt(t, 1, `{"at":1}`), gzipAt(t, 2, `{"at":2}`), true},
+		"other content":           {gzipAt(t, 1, `{"a":1}`), gzipAt(t, 1, `{"a":2}`), false},
+		"at the limit":            {gzipAt(t, 1, padded(limit, "1")), gzipAt(t, 2, "1"), true},
+		"over the limit":          {gzipAt(t, 1, padded(limit+1, "1")), gzipAt(t, 1, "1"), false},
+		"over the limit, later":   {gzipAt(t, 1, padded(2*limit, "1")), gzipAt(t, 2, padded(2*limit, "1")), true},
+		"differs after the limit": {gzipAt(t, 1, padded(2*limit, "1")), gzipAt(t, 1, padded(2*limit, "2")), false},
+		"damaged":                 {damaged(1), damaged(2), false},
+	} {
+		for _, key := range []string{theKey, ""} {
+			s := setup{opts: idemhttp.Options{DeriveKey: true, MaxBodySize: limit, IgnoreFields: []string{"at"}}}.start(t, direct)
+			send := func(body string) reply {
+				return s.do(s.request(http.MethodPost, "/", body, keyHeader, key, "Content-Type", "application/json", "Content-Encoding", "GZIP"))
+			}
+			assert.Equal(t, "run 1: "+c.first, send(c.first).body, name)
+			assert.Equal(t, c.same, send(c.again).header.Get(replayed) == "true", name)
+		}
+	}
+}
+
+func TestComparingTakesLittleMemory(t *testing.T) {
+	s := setup{handler: func(http.ResponseWriter, *http.Request) {}}.start(t, direct)
+	for name, r := range map[string]*http.Request{
+		"gzip": s.request(http.MethodPost, "/", strings.Repeat(gzipAt(t, 1, strings.Repeat("0", 1<<20)), 500), "Content-Encoding", "gzip"),
+		"form": s.request(http.MethodPost, "/", strings.Repeat("b&a&", 1<<18), "Content-Type", "application/x-www-form-urlencoded"),
+		"JSON": s.request(http.MethodPost, "/", "["+strings.Repeat("{},", 340_000)+"{}]"),
+	} {
+		r.Header.Set(keyHeader, name)
+		assert.Less(t, allocatedBy(func() { assert.Equal(t, http.StatusOK, s.do(r).status) }), uint64(10<<20), name)
 	}
 }
 

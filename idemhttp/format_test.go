@@ -2,8 +2,12 @@ package idemhttp
 
 import (
 	"encoding/hex"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -92,6 +96,43 @@ func TestFingerprintVectors(t *testing.T) {
 		normal, literal := fingerprints(r, []byte(c.body), &c.opts)
 		assert.Equal(t, want, hex.EncodeToString(normal), c.contentType)
 		assert.Equal(t, want, hex.EncodeToString(literal), c.contentType)
+	}
+}
+
+func FuzzSortFields(f *testing.F) {
+	for _, seed := range []string{"b=1&a=2&b=0", "&&b&%61=1&a+=2&a%20&=3&", "b=%&a", "b;a&a"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		sorted := string(sortFields([]byte(text)))
+		want, err := url.ParseQuery(text)
+		if err != nil {
+			require.Equal(t, text, sorted)
+			return
+		}
+		got, err := url.ParseQuery(sorted)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+		var names []string
+		for field := range strings.FieldsFuncSeq(sorted, func(r rune) bool { return r == '&' }) {
+			escaped, _, _ := strings.Cut(field, "=")
+			name, err := url.QueryUnescape(escaped)
+			require.NoError(t, err)
+			names = append(names, name)
+		}
+		require.True(t, slices.IsSorted(names), "%q", names)
+	})
+}
+
+func TestDocsGiveEveryProblem(t *testing.T) {
+	docs, err := os.ReadFile("../docs/http.md")
+	require.NoError(t, err)
+	for _, p := range []*problem{
+		keyMissing, keyInvalid, keyRefused, ttlInvalid, bodyUnreadable, scopeMissing, encodingUnacceptable, bodyTimeout,
+		inProgress, duplicate, responseNotKept, bodyTooLarge, keyReused, outcomeUnknown, bodyConsumed, storeUnavailable,
+	} {
+		row := fmt.Sprintf("| %d | `%s` | %s |", p.Status, strings.TrimPrefix(p.Type, problemPrefix), p.Title)
+		assert.True(t, strings.Contains(string(docs), row), row)
 	}
 }
 

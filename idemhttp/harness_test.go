@@ -62,6 +62,7 @@ type setup struct {
 	opts    idemhttp.Options
 	outer   func(http.Handler) http.Handler
 	handler http.HandlerFunc
+	server  func(*http.Server) // changes the server before it starts
 }
 
 // A service is a guarded handler that counts its runs.
@@ -101,6 +102,9 @@ func (c setup) start(t *testing.T, proto protocol) *service {
 	}
 	s.server = httptest.NewUnstartedServer(s.handler)
 	s.server.Config.ErrorLog = log.New(&s.log, "", 0)
+	if c.server != nil {
+		c.server(s.server.Config)
+	}
 	s.server.EnableHTTP2 = proto == http2
 	if proto == http2 {
 		s.server.StartTLS()

@@ -237,7 +237,8 @@ func (rec *recorder) result(r *http.Request) []byte {
 	if rec.dropped {
 		return nil
 	}
-	return rec.resp.resultFor(r, rec.w.Header()["Connection"], rec.limit)
+	outerConnection := slices.Concat(rec.outer["Connection"], rec.w.Header()["Connection"])
+	return rec.resp.resultFor(r, outerConnection, rec.limit)
 }
 
 // deliver gives the client whatever it has not had yet.

@@ -33,6 +33,7 @@ func (x *run) serve() {
 		x.rec.header.Set(ttlHeader, strconv.FormatInt(int64(a.ttl/time.Second), 10))
 	}
 	ctx := context.WithValue(x.ctx, heldKey{}, held{store: g.store, key: a.storeKey, claim: x.grant.claim, base: x.base})
+	ctx = bridge.WithClaim(ctx, x.grant.claim)
 
 	// A panic is not recovered, so that outer middleware gets it with its stack.
 	returned := false
