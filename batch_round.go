@@ -125,12 +125,15 @@ func (r *batchRun[T]) reserveNext(room int) (claiming, refused []*task[T]) {
 
 // reserve readies t's claim or sets its error, unless a rival is writing its key.
 func (r *batchRun[T]) reserve(t *task[T]) *rival {
+	t.asked = r.store.startTiming()
 	for t.err == nil {
 		if t.err = checkClaimable(&t.row, &t.options); t.err != nil {
 			break
 		}
 		claim := r.store.newClaim(&t.row, &t.options)
-		switch other := r.store.locks.reserve(&claim.reservation); {
+		switch other, err := r.store.locks.reserve(&claim.reservation); {
+		case err != nil:
+			t.err = err
 		case other == nil:
 			t.claim = claim
 			t.write = claimWrite(&t.row, &t.options)
@@ -169,7 +172,7 @@ func (r *batchRun[T]) commit(ending, claiming []*task[T]) []backend.Result {
 func (r *batchRun[T]) takeClaim(t *task[T], result *backend.Result) (granted bool) {
 	if result.Err == nil && !result.Conflict {
 		t.claim.grant(&t.write, result)
-		_, _ = r.store.answer(r.group.Stopping, &t.claim.row, nil) // only to be counted
+		_, _ = r.store.answer(r.group.Stopping, t.asked, &t.claim.row, nil) // only to be counted
 		r.claimed <- t
 		return true
 	}
@@ -199,7 +202,7 @@ func (r *batchRun[T]) countRun(t *task[T]) {
 }
 
 func (r *batchRun[T]) countRefusal(t *task[T]) {
-	switch _, err := r.store.answer(r.group.Stopping, &t.row, t.err); {
+	switch _, err := r.store.answer(r.group.Stopping, t.asked, &t.row, t.err); {
 	case errors.Is(err, ErrCompleted):
 		r.count(t, &r.counts.Skipped, err)
 	case errors.Is(err, ErrMismatch):

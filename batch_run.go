@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/idemstore/idemstore/internal/backend"
 	"github.com/idemstore/idemstore/internal/supervise"
@@ -35,6 +36,7 @@ type batchRun[T any] struct {
 type task[T any] struct {
 	item    T
 	options beginOptions
+	asked   time.Time   // when its turn came, if the store is observed
 	row     backend.Row // as it was last seen, or is guessed to be
 	err     error       // why the item is refused, or how its work failed
 
@@ -116,7 +118,7 @@ func (r *batchRun[T]) newTask(item T) *task[T] {
 	if t.err = checkKey("key", key); t.err != nil {
 		return t
 	}
-	t.row, t.err = s.firstLook(r.group.Stopping, key)
+	t.row, _, t.err = s.firstLook(r.group.Stopping, key, &t.options)
 	t.row.Result = nil // a batch has no use for it
 	if t.row.State == backend.InProgress && !s.opts.ReadOnly {
 		// The claim may be this run's own, and over by the item's turn. The

@@ -11,8 +11,8 @@ import (
 // A Claim is the right to do one key's work. It lasts until it is ended or its
 // store is closed, however long that takes, and is safe for concurrent use.
 //
-// The first of [Claim.Complete], [Claim.Abort] and [Claim.Abandon] ends it, and
-// later calls return [ErrClaimDone]. They return once the ending is on disk,
+// The first of [Claim.Complete], [Claim.Abort], [Claim.Abandon] and [Claim.Release]
+// ends it, and later calls return [ErrClaimDone]. They return once the ending is on disk,
 // and take no context: a caller that has gone away must not stop an outcome
 // from being recorded. An ending that cannot be written returns
 // [ErrNotRecorded] and leaves the key [Interrupted]. One that comes after another
@@ -26,16 +26,19 @@ type Claim struct {
 
 	mu               sync.Mutex // guards the fields below
 	steps            stepLog
-	completeTxFailed bool    // its holder tried to complete it, and the store was at fault
+	completionFailed bool    // its holder tried to complete it, and could not
 	endsAs           State   // zero until an ending has started
 	recorded         bool    // that ending is durable
-	txEnding         *ending // that ending, if CompleteTx made it
+	valueEnding      *ending // that ending, if Do is to return its value
+	// tentative is closed when an ending in the caller's own transaction has been
+	// made, or has failed and left the claim open. It is nil if there is none.
+	tentative chan struct{}
 }
 
 // newClaim returns a claim on row, for which the key is yet to be reserved.
 func (s *Store) newClaim(row *backend.Row, options *beginOptions) *Claim {
 	c := &Claim{store: s, codec: options.codec, resumed: resumes(row, options)}
-	c.reservation = reservation{key: row.Key, claim: c}
+	c.reservation = reservation{key: row.Key, claim: c, active: &s.active}
 	return c
 }
 
@@ -67,6 +70,11 @@ func (c *Claim) Abort() error { return c.end(ending{state: Aborted}) }
 // [Interrupted]. Defer it right after Begin, as you would a rollback.
 func (c *Claim) Abandon() error { return c.end(ending{state: Interrupted}) }
 
+// Release records that the caller has checked, and nothing happened beyond the
+// finished steps. It is [Claim.Abort], except that it frees the key despite any
+// doubt: the next Begin gets a claim, with those steps.
+func (c *Claim) Release() error { return c.end(ending{state: Aborted, checked: true}) }
+
 // Resumed reports whether an earlier attempt's outcome is unknown, in which
 // case some of the work may have been done already.
 func (c *Claim) Resumed() bool { return c.resumed }
@@ -97,6 +105,15 @@ func (c *Claim) outcome() State {
 		return Interrupted
 	}
 	return c.endsAs
+}
+
+// failCompletion notes that the work is done, as far as its caller knows, though
+// err kept that from being recorded. It returns err.
+func (c *Claim) failCompletion(err error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.completionFailed = true
+	return err
 }
 
 // confirm fails unless the key is still this claim's, so that more work may start.
@@ -143,11 +160,21 @@ func (c *Claim) end(end ending) error {
 // already. The write's result must be passed to finishEnding.
 func (c *Claim) startEnding(end ending) (write backend.Write, ok bool) {
 	c.mu.Lock()
+	for c.tentative != nil {
+		decided := c.tentative
+		c.mu.Unlock()
+		<-decided
+		c.mu.Lock()
+	}
 	if c.endsAs != 0 {
 		c.mu.Unlock()
 		return backend.Write{}, false
 	}
-	end.state = endState(end.state, c.resumed || c.completeTxFailed || c.steps.inDoubt())
+	c.tentative = end.tentative
+	if end.isValue {
+		c.valueEnding = new(end)
+	}
+	end.state = endState(end, c.resumed || c.completionFailed || c.steps.inDoubt())
 	c.endsAs = end.state
 	c.mu.Unlock()
 

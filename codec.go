@@ -47,7 +47,9 @@ func WithCodec(c Codec) Option {
 
 // valueCompletion returns the ending that stores *v.
 func valueCompletion[T any](s *Store, codec Codec, v *T) ending {
-	return s.completion(values.Encode(codec, v, s.opts.MaxResultSize))
+	done := s.completion(values.Encode(codec, v, s.opts.MaxResultSize))
+	done.isValue = true
+	return done
 }
 
 // decodeValue reads a stored value with the codec that wrote it, which may be the

@@ -38,8 +38,12 @@ func (s *Store) reserveAndCommit(ctx context.Context, r *reservation, write *bac
 	if s.opts.ReadOnly {
 		return backend.Result{Err: ErrReadOnly}
 	}
-	if rival := s.locks.reserve(r); rival != nil {
-		row, err := s.rowAfter(ctx, r.key, rival)
+	other, err := s.locks.reserve(r)
+	if err != nil {
+		return backend.Result{Err: err}
+	}
+	if other != nil {
+		row, err := s.rowAfter(ctx, r.key, other)
 		return backend.Result{Err: err, Conflict: err == nil, Row: row}
 	}
 	result := s.commit(ctx, write)

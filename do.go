@@ -58,6 +58,16 @@ func Do[T any](ctx context.Context, s *Store, key string,
 	return v, false, err
 }
 
+// CompleteValue is [Claim.Complete] with v stored as [Do] would store it, so that
+// Do replays it. A type that Do would refuse is refused here too: the claim then
+// stays open, and [Claim.Abort] acts as [Claim.Abandon].
+func CompleteValue[T any](c *Claim, v T) error {
+	if err := values.Storable[T](c.codec); err != nil {
+		return c.failCompletion(err)
+	}
+	return c.end(valueCompletion(c.store, c.codec, &v))
+}
+
 // workContext returns the context for c's work. Where callers resume or force
 // keys, a peer may repeat the work once its owner counts as dead, so the context
 // ends before that. Elsewhere that would only turn successes into doubt.
@@ -73,7 +83,7 @@ func (c *Claim) workContext(ctx context.Context, options *beginOptions) (context
 // and then returned v and fnErr.
 func completedValue[T any](c *Claim, v T, fnErr error) (T, error) {
 	c.mu.Lock()
-	done := c.txEnding
+	done := c.valueEnding
 	c.mu.Unlock()
 	switch {
 	case done == nil: // by Complete, whose bytes need not be a value

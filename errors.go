@@ -14,7 +14,7 @@ var (
 	// ErrInProgress means that a live claim holds the key.
 	ErrInProgress = errors.New("idemstore: key is in progress")
 	// ErrInterrupted means that an earlier attempt at the key may or may not
-	// have done its work. See [WithResume], [Store.Resolve] and [Store.Forget].
+	// have done its work. See [Store.Reclaim] and [WithResume].
 	ErrInterrupted = errors.New("idemstore: key was interrupted, so its outcome is unknown")
 	// ErrMismatch means that the key was first used with another fingerprint.
 	ErrMismatch = errors.New("idemstore: key was used with a different fingerprint")
@@ -39,7 +39,8 @@ var (
 	ErrLocked = storeerr.ErrLocked
 	// ErrCorrupt means that the file is damaged or is no store. See [Repair].
 	ErrCorrupt = storeerr.ErrCorrupt
-	// ErrClosed means that the store has been closed.
+	// ErrClosed means that the store has been closed, or takes no new work
+	// because of [Store.Shutdown].
 	ErrClosed = storeerr.ErrClosed
 	// ErrReadOnly means that the call would write, and [Options.ReadOnly] is set.
 	ErrReadOnly = storeerr.ErrReadOnly

@@ -42,7 +42,8 @@ const (
 type reservation struct {
 	stripe  *stripe
 	key     string
-	claim   *Claim // nil if it is not for a claim
+	claim   *Claim      // nil if it is not for a claim
+	active  *activeWork // counts it, if it is for a claim or a transaction
 	phase   phase
 	changed chan struct{} // made for the first who waits
 }
@@ -54,13 +55,18 @@ type rival struct {
 	changed <-chan struct{} // closed when the key is worth another look
 }
 
-// reserve takes r's key and returns nil, or returns the call that has it.
-func (l *keyLocks) reserve(r *reservation) *rival {
+// reserve takes r's key, unless it returns the call that has it or an error.
+func (l *keyLocks) reserve(r *reservation) (*rival, error) {
 	s := l.stripe(r.key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if other := s.rivalLocked(r.key); other != nil {
-		return other
+		return other, nil
+	}
+	if r.active != nil {
+		if err := r.active.start(); err != nil {
+			return nil, err
+		}
 	}
 	if s.reservations == nil {
 		s.reservations = map[string]*reservation{}
@@ -68,7 +74,22 @@ func (l *keyLocks) reserve(r *reservation) *rival {
 	r.stripe = s
 	s.reservations[r.key] = r
 	s.peak = max(s.peak, len(s.reservations))
-	return nil
+	return nil, nil
+}
+
+// countWorking returns the number of claims whose work is running.
+func (l *keyLocks) countWorking() (claims int) {
+	for i := range l.stripes {
+		s := &l.stripes[i]
+		s.mu.Lock()
+		for _, r := range s.reservations {
+			if r.phase == working {
+				claims++
+			}
+		}
+		s.mu.Unlock()
+	}
+	return claims
 }
 
 // holder returns the call that has reserved key, or nil.
@@ -109,6 +130,9 @@ func (r *reservation) release() {
 		s.reservations, s.peak = nil, 0 // a map never gives its memory back
 	}
 	r.wakeLocked()
+	if r.active != nil {
+		r.active.finish()
+	}
 }
 
 func (r *reservation) wakeLocked() {

@@ -58,7 +58,11 @@ type Options struct {
 	// is [Msgpack]. Values of the built-in codecs stay readable if it changes.
 	Codec Codec
 
-	// Logger receives errors from background work. The default is [slog.Default].
+	// Observer, if set, is told of each answer, commit and sweep.
+	Observer Observer
+
+	// Logger receives errors from background work and, at Info, the number of
+	// interrupted keys when the store is opened. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -100,10 +104,12 @@ type beginOptions struct {
 	ttl         time.Duration
 	ownTTL      bool // ttl is the caller's, and not the store's default
 	fingerprint []byte
+	note        []byte
 	codec       Codec
 	wait        bool
 	resume      bool
 	force       bool
+	reclaim     bool // claim the key only if it is interrupted
 }
 
 // beginOptions checks a call's key, and applies its options to the store's defaults.
@@ -116,6 +122,9 @@ func (s *Store) beginOptions(key string, opts []Option) (beginOptions, error) {
 	}
 	if options.ttl <= 0 {
 		return options, fmt.Errorf("idemstore: the TTL must be positive, not %v", options.ttl)
+	}
+	if len(options.note) > maxNoteSize {
+		return options, fmt.Errorf("idemstore: the note has %d bytes, and the limit is %d", len(options.note), maxNoteSize)
 	}
 	if err := values.CheckName(options.codec); err != nil {
 		return options, fmt.Errorf("idemstore: WithCodec: %w", err)
@@ -142,6 +151,20 @@ func WithFingerprint(payload []byte) Option {
 	sum := sha256.Sum256(payload)
 	return func(options beginOptions) beginOptions {
 		options.fingerprint = sum[:]
+		return options
+	}
+}
+
+const maxNoteSize = 4096
+
+// WithNote keeps up to 4,096 bytes with the claim, on disk before the work starts:
+// what is needed to settle the key if it is interrupted, such as the reference
+// given to a gateway. See [Record.Note]. A later attempt keeps the note unless it
+// has its own, and completing the key drops it.
+func WithNote(note []byte) Option {
+	note = append([]byte(nil), note...) // nil if it is empty
+	return func(options beginOptions) beginOptions {
+		options.note = note
 		return options
 	}
 }

@@ -67,7 +67,7 @@ type Record struct {
 
 	// Attempts counts the claims on the key since it was last new.
 	Attempts int
-	// StartedAt is when the latest attempt began.
+	// StartedAt is when the latest attempt began. [Store.Reclaim] keeps it.
 	StartedAt time.Time
 	// ExpiresAt is zero while the key is in progress, with a TTL of [Forever],
 	// and for a dead owner's claim until a Begin has reported it.
@@ -75,6 +75,8 @@ type Record struct {
 
 	// Fingerprint is the SHA-256 of the payload given to [WithFingerprint], or nil.
 	Fingerprint []byte
+	// Note is what [WithNote] was given. It is nil once the key is Completed.
+	Note []byte
 	// Steps names the finished steps, in the order they finished.
 	Steps []string
 	// ResultDropped is set if the work was done but its result was not kept.
@@ -92,6 +94,7 @@ func recordOf(row *backend.Row) Record {
 		StartedAt:     row.StartedAt,
 		ExpiresAt:     row.ExpiresAt,
 		Fingerprint:   bytes.Clone(row.Fingerprint),
+		Note:          bytes.Clone(row.Note),
 		Steps:         row.StepNames,
 		ResultDropped: row.ResultDropped,
 	}

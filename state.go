@@ -13,6 +13,8 @@ import (
 // checkClaimable returns nil if a call with these options may claim row.
 func checkClaimable(row *backend.Row, options *beginOptions) error {
 	switch {
+	case options.reclaim:
+		return checkReclaimable(row)
 	case row.State == backend.Absent:
 		return nil
 	case options.force && row.State != backend.InProgress:
@@ -29,6 +31,19 @@ func checkClaimable(row *backend.Row, options *beginOptions) error {
 		return ErrInterrupted
 	}
 	return nil
+}
+
+// checkReclaimable returns nil only for a row that is Interrupted.
+func checkReclaimable(row *backend.Row) error {
+	switch row.State {
+	case backend.Interrupted:
+		return nil
+	case backend.InProgress:
+		return ErrInProgress
+	case backend.Completed:
+		return ErrCompleted
+	}
+	return ErrNotFound
 }
 
 // fingerprintsDiffer is false if either side has none.
@@ -63,12 +78,19 @@ func claimWrite(row *backend.Row, options *beginOptions) backend.Write {
 		write.KeepSteps = true
 		next.Attempts = row.Attempts + 1
 		next.Fingerprint = row.Fingerprint
+		next.Note = row.Note
 		if !options.ownTTL {
 			next.TTL = row.TTL
 		}
 	}
 	if options.fingerprint != nil {
 		next.Fingerprint = options.fingerprint
+	}
+	if options.note != nil {
+		next.Note = options.note
+	}
+	if options.reclaim {
+		next.StartedAt = row.StartedAt // the attempt in doubt is still the latest
 	}
 	write.Content = next
 	return write
@@ -79,6 +101,11 @@ type ending struct {
 	state   State
 	result  []byte
 	dropped error // why the result is not kept
+	isValue bool  // result is a value that a codec has encoded
+	checked bool  // the holder knows that nothing happened beyond the finished steps
+
+	// tentative is set for an ending that leaves the claim open if it fails.
+	tentative chan struct{}
 }
 
 // completes turns write into one that leaves its row Completed.
@@ -87,6 +114,7 @@ func completes(write backend.Write, stepNames []string, done ending) backend.Wri
 	write.KeepSteps = false
 	write.ExpiresIn = write.Content.TTL
 	write.Content.State = backend.Completed
+	write.Content.Note = nil
 	write.Content.Result = done.result
 	write.Content.ResultDropped = done.dropped != nil
 	write.Content.StepNames = stepNames
@@ -104,11 +132,11 @@ func completeAtOnceWrite(row *backend.Row, options *beginOptions, done ending) b
 
 // endState returns the state in which a claim ends, when its holder asks for one.
 // A key is never freed while some of its work may have happened unrecorded.
-func endState(asked State, inDoubt bool) State {
-	if asked == Aborted && inDoubt {
+func endState(asked ending, inDoubt bool) State {
+	if asked.state == Aborted && inDoubt && !asked.checked {
 		return Interrupted
 	}
-	return asked
+	return asked.state
 }
 
 // endingWrite ends the claim that wrote row, and has since finished these steps.

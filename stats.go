@@ -2,13 +2,12 @@ package idemstore
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 )
 
 // Stats describes a store.
 type Stats struct {
-	// Records in the file, by state. One that has expired is counted until it
+	// Records, by state. One that has expired is counted until it
 	// is swept.
 	InProgress, Completed, Interrupted, Aborted int64
 
@@ -27,45 +26,16 @@ type Stats struct {
 	// Sweeps counts finished sweeps, and Swept the records that were removed.
 	Sweeps, Swept int64
 
-	// FileSize is the file's length in bytes.
+	// FileSize is the file's length in bytes, or on PostgreSQL the tables' size.
 	FileSize int64
 }
 
-// An outcome is how a call that asked for a key was answered.
-type outcome uint8
-
-const (
-	outcomeClaimed outcome = iota
-	outcomeReplayed
-	outcomeInProgress
-	outcomeMismatch
-	outcomeInterrupted
-	outcomeFailed // it got no answer
-)
-
-func outcomeOf(refusal error) outcome {
-	switch {
-	case refusal == nil:
-		return outcomeClaimed
-	case errors.Is(refusal, ErrCompleted):
-		return outcomeReplayed
-	case errors.Is(refusal, ErrInProgress):
-		return outcomeInProgress
-	case errors.Is(refusal, ErrMismatch):
-		return outcomeMismatch
-	case errors.Is(refusal, ErrInterrupted):
-		return outcomeInterrupted
-	}
-	return outcomeFailed
-}
-
 type counters struct {
-	outcomes [outcomeFailed]atomic.Int64
-	sweeps   atomic.Int64
+	claims, replays, conflicts, sweeps atomic.Int64
 }
 
-// Stats returns the store's figures. Its cost depends on the number of claims
-// in progress, not on the size of the store.
+// Stats returns the store's figures. For a file, its cost depends on the number of
+// claims in progress, not on the size of the store.
 func (s *Store) Stats(ctx context.Context) (Stats, error) {
 	if err := s.checkOpen(ctx); err != nil {
 		return Stats{}, err
@@ -74,19 +44,18 @@ func (s *Store) Stats(ctx context.Context) (Stats, error) {
 	if err != nil {
 		return Stats{}, err
 	}
-	count := func(o outcome) int64 { return s.counters.outcomes[o].Load() }
 	stats := Stats{
 		InProgress:  stored.InProgress,
 		Completed:   stored.Completed,
 		Interrupted: stored.Interrupted,
 		Aborted:     stored.Aborted,
-		Replays:     count(outcomeReplayed),
-		Conflicts:   count(outcomeInProgress) + count(outcomeMismatch) + count(outcomeInterrupted),
+		Replays:     s.counters.replays.Load(),
+		Conflicts:   s.counters.conflicts.Load(),
 		Commits:     stored.Commits,
 		Sweeps:      s.counters.sweeps.Load(),
 		Swept:       stored.Swept,
 		FileSize:    stored.Size,
 	}
-	stats.Begins = count(outcomeClaimed) + stats.Replays + stats.Conflicts
+	stats.Begins = s.counters.claims.Load() + stats.Replays + stats.Conflicts
 	return stats, nil
 }

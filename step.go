@@ -36,7 +36,7 @@ func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Con
 		return v, err
 	}
 	if step.inherited {
-		return inheritedValue[T](c, step)
+		return savedValue[T](c, step)
 	}
 	if err := c.confirm(ctx); err != nil {
 		c.forgetStep(step)
@@ -59,7 +59,24 @@ func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Con
 	return v, nil
 }
 
-func inheritedValue[T any](c *Claim, step *step) (v T, err error) {
+// StepValue returns the value of the claim's finished step of that name, without
+// running anything. If finished is set, an error means that the value was not
+// kept or does not fit a T.
+func StepValue[T any](c *Claim, name string) (v T, finished bool, err error) {
+	if err := checkKey("step's name", name); err != nil {
+		return v, false, err
+	}
+	c.mu.Lock()
+	step := c.steps.byName[name]
+	finished = step != nil && step.saved
+	c.mu.Unlock()
+	if finished {
+		v, err = savedValue[T](c, step)
+	}
+	return v, finished, err
+}
+
+func savedValue[T any](c *Claim, step *step) (v T, err error) {
 	if step.ValueDropped {
 		return v, fmt.Errorf("step %q was finished earlier: %w; %s", step.Name, ErrResultDropped, settleDroppedStep)
 	}
@@ -86,6 +103,7 @@ type step struct {
 	backend.Step
 	inherited bool  // an earlier attempt finished it
 	used      bool  // Step has been called for it in this attempt
+	saved     bool  // it is on record
 	saveErr   error // the outcome of its commit
 }
 
@@ -101,7 +119,7 @@ type stepLog struct {
 
 func (l *stepLog) inherit(earlier []backend.Step) {
 	for _, finished := range earlier {
-		l.add(&step{Step: finished, inherited: true})
+		l.add(&step{Step: finished, inherited: true, saved: true})
 		l.finished = append(l.finished, finished.Name)
 	}
 }
@@ -180,6 +198,7 @@ func (c *Claim) commitSteps(steps []*step) {
 	for _, s := range steps {
 		s.saveErr = err
 		if err == nil {
+			s.saved = true
 			c.steps.finished = append(c.steps.finished, s.Name)
 		}
 	}

@@ -2,9 +2,11 @@ package idemstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"sync"
+	"time"
 
 	"github.com/idemstore/idemstore/internal/backend"
 	"github.com/idemstore/idemstore/internal/userdata"
@@ -17,6 +19,7 @@ type Store struct {
 	remote   backend.Remote  // nil unless the back end is one
 	data     *userdata.Space // nil unless the back end keeps the caller's data
 	locks    keyLocks
+	active   activeWork
 	sweeper  sweeper
 	counters counters
 
@@ -41,6 +44,9 @@ func newStore(opts *Options, open func(backend.Config) (backend.Backend, error))
 		AutoSweep:    checked.SweepInterval > 0,
 		Logger:       checked.Logger,
 	}
+	if checked.Observer != nil {
+		config.OnCommit = s.observeCommit
+	}
 	if s.backend, err = open(config); err != nil {
 		return nil, err
 	}
@@ -48,30 +54,9 @@ func newStore(opts *Options, open func(backend.Config) (backend.Backend, error))
 	if keeper, ok := s.backend.(backend.DataKeeper); ok {
 		s.data = userdata.NewSpace(keeper, config, s.closing)
 	}
+	s.logInterrupted()
 	s.startSweeper()
 	return s, nil
-}
-
-// Close waits for the commits under way, releases waiters with [ErrClosed] and
-// lets go of the file. Claims that are still open become [Interrupted]. Later
-// calls return what the first did.
-func (s *Store) Close() error {
-	s.closeOnce.Do(func() {
-		close(s.closing)
-		s.stopSweeper()
-		s.closeErr = s.backend.Close()
-	})
-	return s.closeErr
-}
-
-// checkOpen refuses a call that comes too late, for the store or for its caller.
-func (s *Store) checkOpen(ctx context.Context) error {
-	select {
-	case <-s.closing:
-		return ErrClosed
-	default:
-		return ctx.Err()
-	}
 }
 
 // MaxResultSize returns the size over which a result is dropped.
@@ -97,41 +82,46 @@ func (s *Store) Begin(ctx context.Context, key string, opts ...Option) (*Claim, 
 }
 
 func (s *Store) begin(ctx context.Context, key string, options *beginOptions) (*Claim, Record, error) {
+	started := s.startTiming()
 	var claim *Claim
 	row, err := s.attempt(ctx, key, options.wait, func() (row backend.Row, err error) {
 		claim, row, err = s.tryClaim(ctx, key, options)
 		return row, err
 	})
-	record, err := s.answer(ctx, &row, err)
+	record, err := s.answer(ctx, started, &row, err)
 	return claim, record, err
 }
 
 // tryClaim claims key, or returns the row that stands in the way.
 func (s *Store) tryClaim(ctx context.Context, key string, options *beginOptions) (*Claim, backend.Row, error) {
-	row, err := s.firstLook(ctx, key)
-	for err == nil {
+	row, guessed, err := s.firstLook(ctx, key, options)
+	for ; err == nil; guessed = false {
 		if refusal := checkClaimable(&row, options); refusal != nil {
 			return nil, row, refusal
 		}
 		claim := s.newClaim(&row, options)
 		write := claimWrite(&row, options)
-		result := s.reserveAndCommit(ctx, &claim.reservation, &write)
-		if result.Err == nil && !result.Conflict {
+		switch result := s.reserveAndCommit(ctx, &claim.reservation, &write); {
+		case result.Err == nil && !result.Conflict:
 			claim.grant(&write, &result)
 			return claim, claim.row, nil
+		case guessed && errors.Is(result.Err, errShuttingDown): // it may be a replay
+			row, err = s.getRow(ctx, key)
+		default:
+			row, err = result.Row, result.Err
 		}
-		row, err = result.Row, result.Err
 	}
 	return nil, backend.Row{}, err
 }
 
-// firstLook returns the row on which to decide first. Over a network that is a
-// guess, since the claim's commit brings back the row if there is one.
-func (s *Store) firstLook(ctx context.Context, key string) (backend.Row, error) {
-	if s.remote != nil && !s.opts.ReadOnly {
-		return backend.Row{Key: key}, s.checkOpen(ctx)
+// firstLook returns the row on which to decide first. Over a network it guesses
+// that the key is absent, since the claim's commit brings back the row if not.
+func (s *Store) firstLook(ctx context.Context, key string, options *beginOptions) (row backend.Row, guessed bool, err error) {
+	if s.remote != nil && !s.opts.ReadOnly && !options.reclaim {
+		return backend.Row{Key: key}, true, s.checkOpen(ctx)
 	}
-	return s.getRow(ctx, key)
+	row, err = s.getRow(ctx, key)
+	return row, false, err
 }
 
 func (s *Store) getRow(ctx context.Context, key string) (backend.Row, error) {
@@ -144,19 +134,23 @@ func (s *Store) getRow(ctx context.Context, key string) (backend.Row, error) {
 }
 
 // answer turns the outcome of an attempt on row into what the caller is told.
-func (s *Store) answer(ctx context.Context, row *backend.Row, err error) (Record, error) {
-	outcome := outcomeOf(err)
-	if outcome == outcomeFailed {
-		return Record{}, err
+func (s *Store) answer(ctx context.Context, started time.Time, row *backend.Row, err error) (Record, error) {
+	record, event := recordOf(row), Event{Kind: answerKind(err)}
+	switch event.Kind {
+	case EventFailed:
+		record, event.Err = Record{}, err
+	case EventClaimed:
+		s.counters.claims.Add(1)
+	case EventReplayed:
+		s.counters.replays.Add(1)
+	default:
+		s.counters.conflicts.Add(1)
+		record.Result = nil // it may be another request's
 	}
-	s.counters.outcomes[outcome].Add(1)
-	record := recordOf(row)
-	switch {
-	case outcome == outcomeMismatch:
-		record.Result = nil
-	case outcome == outcomeInterrupted && row.Orphaned:
+	if event.Kind == EventInterrupted && row.Orphaned {
 		record.ExpiresAt = s.startTTL(ctx, row)
 	}
+	s.observe(ctx, started, event)
 	return record, err
 }
 

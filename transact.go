@@ -32,13 +32,14 @@ func DoTx[T any](ctx context.Context, s *Store, key string,
 	if err := values.Storable[T](options.codec); err != nil {
 		return v, false, err
 	}
+	started := s.startTiming()
 	var txErr error // kept apart from the key's refusals, which it may wrap
 	row, err := s.attempt(ctx, key, options.wait, func() (backend.Row, error) {
 		return s.tryTx(ctx, key, &options, func(tx *Tx, r *reservation, row *backend.Row) {
 			v, txErr = completeInTx(s, tx, r, row, &options, fn)
 		})
 	})
-	record, err := s.answer(ctx, &row, err)
+	record, err := s.answer(ctx, started, &row, err)
 	if err != nil {
 		return replay[T](s, options.codec, &record, err)
 	}
@@ -73,9 +74,9 @@ func (s *Store) reserveInTx(ctx context.Context, key string, options *beginOptio
 		return backend.Row{}, nil, err
 	}
 	defer tx.data.End()
-	r := &reservation{key: key, phase: transacting}
-	if other := s.locks.reserve(r); other != nil {
-		return backend.Row{}, other, nil
+	r := &reservation{key: key, phase: transacting, active: &s.active}
+	if other, err := s.locks.reserve(r); other != nil || err != nil {
+		return backend.Row{}, other, err
 	}
 	defer r.release()
 
@@ -138,23 +139,23 @@ func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
 		return zero, ErrClaimDone
 	}
 	if s.data == nil {
-		return zero, c.failCompleteTx(needsFile("CompleteTx", "idempg.CompleteTx"))
+		return zero, c.failCompletion(needsFile("CompleteTx", "idempg.CompleteTx"))
 	}
 	if err := values.Storable[T](c.codec); err != nil {
-		return zero, c.failCompleteTx(err)
+		return zero, c.failCompletion(err)
 	}
 	tx, err := s.beginTx(ctx, userdata.WriteEnding)
 	if err != nil {
-		return zero, c.failCompleteTx(err)
+		return zero, c.failCompletion(err)
 	}
 	defer tx.data.End()
 	if err := c.confirm(ctx); err != nil {
-		return zero, c.failCompleteTx(err)
+		return zero, c.failCompletion(err)
 	}
 
 	v, done, err := callForValue(s, tx, c.codec, fn)
 	if tx.err != nil {
-		return zero, c.failCompleteTx(err)
+		return zero, c.failCompletion(err)
 	}
 	if err != nil {
 		return zero, err
@@ -163,24 +164,12 @@ func CompleteTx[T any](c *Claim, fn func(*Tx) (T, error)) (T, error) {
 	if !ok {
 		return zero, ErrClaimDone
 	}
-	c.mu.Lock()
-	c.txEnding = &done
-	c.mu.Unlock()
 	c.reservation.enter(writing)
 	result := tx.data.Commit(&write, nil)
 	if err := c.finishEnding(&result); err != nil {
 		return zero, err
 	}
 	return v, done.dropped
-}
-
-// failCompleteTx notes that the work is done, as far as its caller knows, though
-// err kept that from being recorded. It returns err.
-func (c *Claim) failCompleteTx(err error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.completeTxFailed = true
-	return err
 }
 
 // Update runs fn on the caller's data and commits its writes, unless it returns

@@ -54,7 +54,9 @@ func (s *Store) Sweep(ctx context.Context) (removed int, err error) {
 	if err := s.checkOpen(ctx); err != nil {
 		return 0, err
 	}
+	started := s.startTiming()
 	removed, err = s.backend.Sweep(ctx)
+	s.observe(ctx, started, Event{Kind: EventSweep, Count: removed, Err: err})
 	if err == nil || errors.Is(err, ErrCorrupt) {
 		s.counters.sweeps.Add(1)
 	}
