@@ -279,6 +279,16 @@ func TestKillingTheWrapperSendsOneTerm(t *testing.T) {
 	}
 }
 
+// A command can get this far before its wrapper has been told that it started.
+func TestAWrapperKilledAtOnceStillSendsTerm(t *testing.T) {
+	s := newSandbox(t)
+	s.write("job.sh", `trap 'echo TERM >>ledger; exit' TERM; kill -9 $PPID; `+untilReleased)
+	for round := range 10 {
+		s.idemstore("run", "--key", fmt.Sprint(round), "--", "sh", "job.sh").diesOf(syscall.SIGKILL)
+		s.awaitLines("ledger", round+1)
+	}
+}
+
 // timeout(1) and a shell end while what they started may go on.
 func TestWhatADoubtfulFailureLeavesBlocksResume(t *testing.T) {
 	s := newSandbox(t)

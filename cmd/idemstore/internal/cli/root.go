@@ -17,8 +17,7 @@ import (
 
 // Main runs the subcommand that the program's arguments name, and returns the exit status.
 func Main() int {
-	if process.IsDrainer() {
-		process.Drain(console.Stdin)
+	if process.RunHelper(console.Stdin) {
 		return 0
 	}
 	// Writing to a closed pipe must not kill us before a result is recorded. Ignoring the signal
@@ -26,7 +25,9 @@ func Main() int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	process.ReapOrphans()
 	db := &database{}
-	return finish(db, newRootCommand(db).Execute())
+	err := newRootCommand(db).Execute()
+	process.StopHelpers()
+	return finish(db, err)
 }
 
 func newRootCommand(db *database) *cobra.Command {

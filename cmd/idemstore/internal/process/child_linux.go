@@ -33,7 +33,12 @@ func startChild(cmd *exec.Cmd, m *mark) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
+	return watchChild(cmd, wire), nil
+}
 
+// watchChild reaps a started process when it ends, and then closes its tripwire, if it has one. The
+// caller holds the lock of children.
+func watchChild(cmd *exec.Cmd, wire *tripwire) *child {
 	pid := cmd.Process.Pid
 	c := &child{cmd: cmd, ended: make(chan struct{})}
 	children.byPID[pid] = c
@@ -51,7 +56,7 @@ func startChild(cmd *exec.Cmd, m *mark) (*child, error) {
 			delete(children.byPID, pid)
 		}
 	}()
-	return c, nil
+	return c
 }
 
 func startGuarded(cmd *exec.Cmd, m *mark) (*tripwire, error) {
@@ -59,6 +64,8 @@ func startGuarded(cmd *exec.Cmd, m *mark) (*tripwire, error) {
 	if err != nil {
 		return nil, err
 	}
+	tellBackstop(m.tag) // before wearing the mark, which a new backstop would inherit
+	defer tellBackstop(0)
 	takeOff, err := m.wear()
 	if err != nil {
 		wire.close()

@@ -17,6 +17,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func TestMain(m *testing.M) {
+	if !RunHelper(os.Stdin) {
+		m.Run()
+		StopHelpers()
+	}
+}
+
 func newTracker(t *testing.T) Tracker {
 	store := filepath.Join(t.TempDir(), "store.db")
 	require.NoError(t, os.WriteFile(store, nil, 0o600))
@@ -67,7 +74,9 @@ func TestAZombieIsNoSurvivor(t *testing.T) {
 	m, err := tracker.newMark("k")
 	require.NoError(t, err)
 	cmd := exec.CommandContext(t.Context(), "sleep", "60")
+	children.Lock()
 	wire, err := startGuarded(cmd, m)
+	children.Unlock()
 	require.NoError(t, err)
 	defer wire.close()
 	m.keepWhileAlive()

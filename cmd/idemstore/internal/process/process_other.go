@@ -39,11 +39,11 @@ func StdinHasWriter() bool { return false }
 // DrainStdin does nothing on this system, where it can't tell whether a script still needs stdin.
 func DrainStdin(_, _ *os.File) {}
 
-// IsDrainer is always false on this system.
-func IsDrainer() bool { return false }
+// RunHelper reports false, since this system has no helpers.
+func RunHelper(io.Reader) bool { return false }
 
-// Drain is never called on this system.
-func Drain(io.Reader) {}
+// StopHelpers has none to stop on this system.
+func StopHelpers() {}
 
 func startChild(cmd *exec.Cmd, _ *mark) (*child, error) {
 	if err := cmd.Start(); err != nil {

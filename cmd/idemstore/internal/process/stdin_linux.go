@@ -6,11 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -68,14 +66,10 @@ func DrainStdin(stdout, stderr *os.File) {
 		return
 	}
 	defer lock.Close()
-	_, _ = startChild(&exec.Cmd{
-		Path:        "/proc/self/exe",
-		Args:        append([]string{drainerName}, sharers...),
-		Dir:         "/",
-		Stdin:       os.Stdin,
-		ExtraFiles:  []*os.File{lock},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}, nil)
+	drainer := helperCommand(drainerName, sharers...)
+	drainer.Stdin = os.Stdin
+	drainer.ExtraFiles = []*os.File{lock}
+	_, _ = startChild(drainer, nil)
 }
 
 func isStdin(file *os.File) bool {
@@ -141,16 +135,11 @@ func lockDrainer(pipe string) (*os.File, error) {
 	return lock, nil
 }
 
-// IsDrainer reports whether [DrainStdin] started this process, which should then call [Drain].
-func IsDrainer() bool { return len(os.Args) > 0 && os.Args[0] == drainerName }
-
-// Drain is all that a drainer does. It throws away what stdin gives, once the processes that its
-// arguments name have let go of that pipe.
-func Drain(stdin io.Reader) {
+// runDrainer throws away what stdin gives, once the processes in sharers have let go of that pipe.
+func runDrainer(stdin io.Reader, sharers []string) {
 	dropInheritance()
 	// A shell moves its stdin between descriptors around a redirection, and one look can miss it.
 	const looksToBeSure = 3
-	sharers := os.Args[1:]
 	for misses := 0; len(sharers) > 0 && misses < looksToBeSure; time.Sleep(sharerPoll) {
 		pipe := stdinPipe()
 		if pipe == "" {
