@@ -13,7 +13,9 @@ import (
 //
 //   - It lacks fields that the codec is told to skip, and unexported fields that
 //     stand beside exported ones.
-//   - A time is the same instant in another zone, and an error has only its text.
+//   - A time is the same instant in another zone, and an error from package errors
+//     or fmt has only its text.
+//   - A value with no exported fields has another form that its Equal or Cmp accepts.
 //   - An empty slice or map may be nil, and the other way round.
 //   - Inside an interface a number may have another type, and a struct be a map.
 type Codec interface {

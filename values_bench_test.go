@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -67,32 +68,37 @@ func benchChecks[T any](b *testing.B, codec idemstore.Codec, marshal func(any) (
 	}
 
 	// The two take short turns, so that both meet the same disk and the same store.
-	const keysPerTurn = 2048
-	var firstRuns, replays [2]time.Duration
+	// The median of the turns' ratios leaves out those that a stall has hit.
+	sides := []func(string) error{checked, unchecked}
+	var firstRuns, replays []float64
 	for turn := 0; b.Loop(); turn++ {
-		for i := range 2 {
+		var first, replay [2]time.Duration
+		for i := range sides {
 			side := (turn + i) % 2
-			call := []func(string) error{checked, unchecked}[side]
-			firstRuns[side] += timeCalls(b, turn*keysPerTurn, keysPerTurn, call)
-			replays[side] += timeCalls(b, turn*keysPerTurn, keysPerTurn, call)
+			first[side] = timeCalls(b, turn*keysPerTurn, 1, sides[side])
+			replay[side] = timeCalls(b, turn*keysPerTurn, 8, sides[side])
 		}
+		firstRuns = append(firstRuns, 100*first[1].Seconds()/first[0].Seconds())
+		replays = append(replays, 100*replay[1].Seconds()/replay[0].Seconds())
 	}
-	b.ReportMetric(100*firstRuns[1].Seconds()/firstRuns[0].Seconds(), "%first")
-	b.ReportMetric(100*replays[1].Seconds()/replays[0].Seconds(), "%replay")
-	b.ReportMetric(float64(b.N*keysPerTurn)/firstRuns[0].Seconds(), "first/s")
-	b.ReportMetric(float64(b.N*keysPerTurn)/replays[0].Seconds(), "replay/s")
+	slices.Sort(firstRuns)
+	slices.Sort(replays)
+	b.ReportMetric(firstRuns[b.N/2], "%first")
+	b.ReportMetric(replays[b.N/2], "%replay")
 }
 
-// timeCalls shares n keys among 64 goroutines.
-func timeCalls(b *testing.B, firstKey, n int, call func(key string) error) time.Duration {
+const keysPerTurn = 512
+
+// timeCalls has 64 goroutines go over a turn's keys, passes times.
+func timeCalls(b *testing.B, firstKey, passes int, call func(key string) error) time.Duration {
 	var taken atomic.Int64
 	var callers sync.WaitGroup
 	errs := make([]error, 64)
 	start := time.Now()
 	for caller := range errs {
 		callers.Go(func() {
-			for i := int(taken.Add(1)); i <= n && errs[caller] == nil; i = int(taken.Add(1)) {
-				errs[caller] = call(strconv.Itoa(firstKey + i))
+			for i := int(taken.Add(1)); i <= passes*keysPerTurn && errs[caller] == nil; i = int(taken.Add(1)) {
+				errs[caller] = call(strconv.Itoa(firstKey + i%keysPerTurn))
 			}
 		})
 	}

@@ -175,7 +175,7 @@ type sample struct {
 	Count  uint64 `msgpack:"count,omitempty" json:"count,omitempty"`
 }
 
-// Msgpack does not try a plain type's values, so this does.
+// Encode does not try a plain type's values, so this does.
 func TestEveryValueOfAPlainTypeReplays(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.Make[sample]().Draw(t, "value")

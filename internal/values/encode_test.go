@@ -74,6 +74,10 @@ func TestAValueThatWouldChangeIsNamed(t *testing.T) {
 	expect(t, struct {
 		N Small `msgpack:",omitempty" json:",omitzero"`
 	}{5}, "field N", "field N")
+	expect(t, struct {
+		V any `msgpack:",omitempty"`
+	}{0}, "field V would replay as nil", kept)
+	expect(t, boxed(json.Number("")), kept, "field V")
 }
 
 func TestEmbeddingThatWouldChangeAValueIsNamed(t *testing.T) {

@@ -41,6 +41,11 @@ func (r *msgpackReader) check(s *shape) *fault {
 	if s.readsStream {
 		return r.skipStream(s)
 	}
+	if s.kind == reflect.String {
+		if _, ok := r.shortString(); ok {
+			return nil
+		}
+	}
 	start := r.rest
 	var t token
 	if f := r.next(&t); f != nil {
@@ -96,14 +101,18 @@ func (r *msgpackReader) checkMap(s *shape, n int) *fault {
 func (r *msgpackReader) checkStruct(s *shape, n int, start []byte) *fault {
 	common := false
 	for i := range n {
-		var key token
-		if f := r.next(&key); f != nil {
-			return f
+		key, ok := r.shortString()
+		if !ok {
+			var t token
+			if f := r.next(&t); f != nil {
+				return f
+			}
+			if t.kind != bytesToken {
+				return r.giveUp()
+			}
+			key = t.bytes
 		}
-		if key.kind != bytesToken {
-			return r.giveUp()
-		}
-		field := s.field(i, key.bytes)
+		field := s.field(i, key)
 		if field == nil {
 			if f := r.skip(1); f != nil {
 				return f

@@ -17,9 +17,10 @@ type format struct {
 	marshalers   []reflect.Type // the interfaces by which a type encodes itself
 	unmarshalers []reflect.Type // and decodes itself
 
-	layouts  perType[*layout]
-	shapes   perType[*shape]
-	refusals perType[error]
+	layouts   perType[*layout]
+	plainness perType[*plainness]
+	shapes    perType[*shape]
+	refusals  perType[error]
 }
 
 var (

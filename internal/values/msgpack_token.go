@@ -74,6 +74,21 @@ func (r *msgpackReader) next(t *token) *fault {
 	return nil
 }
 
+// shortString reads a string of under 32 bytes, if that comes next. Most tokens
+// are such strings, and this is quicker than next.
+func (r *msgpackReader) shortString() (text []byte, ok bool) {
+	rest := r.rest
+	if len(rest) == 0 || rest[0]&^msgpcode.FixedStrMask != msgpcode.FixedStrLow {
+		return nil, false
+	}
+	end := 1 + int(rest[0]&msgpcode.FixedStrMask)
+	if end > len(rest) {
+		return nil, false
+	}
+	r.rest = rest[end:]
+	return rest[1:end], true
+}
+
 func cutShort() *fault { return faultf("is cut short, or is not msgpack") }
 
 // A head says what a first byte means. Each is followed by a big-endian number,

@@ -1,73 +1,141 @@
 package values
 
 import (
+	"bytes"
+	"math"
 	"reflect"
+	"regexp"
 	"slices"
-	"strings"
 )
 
-var plainTypes perType[bool]
+// Most values need not be decoded to know that they replay: their type is built of
+// numbers, strings and plain structs, with perhaps a few fields to try alone.
+//
+// This file is only a shortcut. Where it is unsure it says no, and the whole value
+// is then tried, which costs only time.
 
-// isPlain reports whether msgpack replays every value of type t as it is, so that
-// no value has to be tried. In doubt it says no, which costs only time.
-func isPlain(t reflect.Type) bool {
-	return plainTypes.get(t, func(t reflect.Type) bool { return isPlainWithin(t, nil) })
+// A plainness is what a type's definition says about its replays.
+type plainness struct {
+	always   bool    // every value replays
+	byParts  bool    // a value replays if its elements, or its suspects, do
+	suspects []field // a struct's fields that are not always plain
 }
 
-// isPlainWithin is isPlain for a type that is part of those in outer.
-func isPlainWithin(t reflect.Type, outer []reflect.Type) bool {
-	if t == timeType {
+// isSureToReplay reports whether payload, which c has made of v, is known to replay.
+func isSureToReplay(c Codec, v reflect.Value, payload []byte) bool {
+	f := formatOf(c)
+	// JSON writes this escape in place of invalid UTF-8.
+	if f == unknownFormat || f == jsonFormat && bytes.Contains(payload, []byte(`\ufffd`)) {
+		return false
+	}
+	return f.partsReplay(c, v, 0)
+}
+
+// maxPlainDepth keeps the shortcut away from the decoders' limits on nesting.
+const maxPlainDepth = 16
+
+// partsReplay takes an addressable value.
+func (f *format) partsReplay(c Codec, v reflect.Value, depth int) bool {
+	p := f.plainness.get(v.Type(), func(t reflect.Type) *plainness { return f.plainnessOf(t, nil) })
+	switch {
+	case p.always:
 		return true
-	}
-	if slices.Contains(outer, t) || unknownFormat.encodesItself(t) || msgpackFormat.decodesItself(t) {
+	case v.Type() == timeType:
+		_, offset := asTime(v).Zone()
+		return offset%60 == 0 // JSON has no seconds in an offset
+	case depth == maxPlainDepth, depth == 0 && !p.byParts:
 		return false
+	case !p.byParts:
+		payload, err := marshal(c, v.Addr().Interface(), math.MaxInt)
+		return err == nil && tryReplay(c, v, payload) == nil
+	case v.Kind() == reflect.Pointer:
+		return v.IsNil() || f.partsReplay(c, v.Elem(), depth+1)
+	case v.Kind() == reflect.Struct:
+		return !slices.ContainsFunc(p.suspects, func(suspect field) bool { return !f.partsReplay(c, suspect.in(v), depth+1) })
 	}
-	outer = append(outer, t)
-	switch t.Kind() {
-	case reflect.Slice, reflect.Array:
-		return isPlainWithin(t.Elem(), outer)
-	case reflect.Map:
-		return isScalar(t.Key()) && isPlainWithin(t.Key(), outer) && isPlainWithin(t.Elem(), outer)
-	case reflect.Pointer:
-		// A pointer to a nil pointer, slice or map replays as a nil pointer.
-		return (isScalar(t.Elem()) || t.Elem().Kind() == reflect.Struct) && isPlainWithin(t.Elem(), outer)
-	case reflect.Struct:
-		return hasPlainFields(t, outer, map[string]bool{})
-	}
-	return isScalar(t)
-}
-
-// hasPlainFields adds the keys of t's fields to taken, where none may be already.
-func hasPlainFields(t reflect.Type, outer []reflect.Type, taken map[string]bool) bool {
-	if l := msgpackFormat.layoutOf(t); len(l.public) == 0 && len(l.private) > 0 {
-		return false
-	}
-	if _, hasOptions := t.FieldByName("_msgpack"); hasOptions {
-		return false
-	}
-	for _, field := range msgpackFormat.visibleFields(t) {
-		if taken[field.key] || !hasPlainTag(field) || !isPlainWithin(field.Type, outer) {
-			return false
-		}
-		taken[field.key] = true
-		if field.Anonymous && (field.Type.Kind() != reflect.Struct || !hasPlainFields(field.Type, outer, taken)) {
+	for i := range v.Len() {
+		if !f.partsReplay(c, v.Index(i), depth+1) {
 			return false
 		}
 	}
 	return true
 }
 
+// plainnessOf judges a type that is part of those in outer.
+func (f *format) plainnessOf(t reflect.Type, outer []reflect.Type) *plainness {
+	if t == timeType {
+		return &plainness{always: f == msgpackFormat}
+	}
+	if slices.Contains(outer, t) || hasOwnEncoding(t) {
+		return &plainness{}
+	}
+	outer = append(outer, t)
+	switch t.Kind() {
+	case reflect.Slice, reflect.Array:
+		elem := f.plainnessOf(t.Elem(), outer)
+		return &plainness{always: elem.always, byParts: elem.byParts}
+	case reflect.Map:
+		always := isScalar(t.Key()) && f.plainnessOf(t.Key(), outer).always && f.plainnessOf(t.Elem(), outer).always
+		return &plainness{always: always}
+	case reflect.Pointer:
+		// A pointer to anything that may be encoded as nil replays as a nil pointer.
+		if !isScalar(t.Elem()) && t.Elem().Kind() != reflect.Struct {
+			return &plainness{}
+		}
+		elem := f.plainnessOf(t.Elem(), outer)
+		return &plainness{always: elem.always, byParts: elem.byParts || t.Elem() == timeType}
+	case reflect.Struct:
+		if !f.storesEachField(t, map[string]bool{}) {
+			return &plainness{}
+		}
+		suspects := slices.DeleteFunc(f.visibleFields(t), func(field field) bool { return f.plainnessOf(field.Type, outer).always })
+		return &plainness{always: len(suspects) == 0, byParts: true, suspects: suspects}
+	}
+	return &plainness{always: isScalar(t)}
+}
+
+func hasOwnEncoding(t reflect.Type) bool {
+	return t == jsonNumberType || unknownFormat.encodesItself(t) || msgpackFormat.decodesItself(t) || jsonFormat.decodesItself(t)
+}
+
+// storesEachField reports whether each of a struct's data fields is stored under
+// a key of its own. It adds those keys to taken, where none may be already.
+func (f *format) storesEachField(t reflect.Type, taken map[string]bool) bool {
+	if l := f.layoutOf(t); len(l.public) == 0 && len(l.private) > 0 {
+		return false
+	}
+	if _, hasOptions := t.FieldByName("_msgpack"); hasOptions || hasOwnEncoding(t) {
+		return false
+	}
+	for _, field := range f.visibleFields(t) {
+		if taken[field.key] || !hasPlainTag(field) {
+			return false
+		}
+		taken[field.key] = true
+		if field.Anonymous && (field.Type.Kind() != reflect.Struct || !f.storesEachField(field.Type, taken)) {
+			return false
+		}
+	}
+	return true
+}
+
+// plainKey matches the keys that both codecs take from a tag as they are.
+var plainKey = regexp.MustCompile(`^[\w.-]+$`)
+
 func hasPlainTag(field field) bool {
-	if strings.ContainsAny(field.key, `:'( `) { // these mean something to msgpack's tag parser
+	if !plainKey.MatchString(field.key) {
 		return false
 	}
 	if len(field.options) == 0 {
 		return true
 	}
-	// What omitempty leaves out is zero, unless an IsZero method decides.
-	_, decides := reflect.PointerTo(pointee(field.Type)).MethodByName("IsZero")
-	isStruct := field.Type.Kind() == reflect.Struct
-	return slices.Equal(field.options, []string{"omitempty"}) && (field.Type == timeType || !decides && !isStruct)
+	if !slices.Equal(field.options, []string{"omitempty"}) && !slices.Equal(field.options, []string{"omitzero"}) {
+		return false
+	}
+	// What these leave out is zero, unless the codec looks inside or asks IsZero.
+	_, hasIsZero := reflect.PointerTo(pointee(field.Type)).MethodByName("IsZero")
+	kind := field.Type.Kind()
+	return field.Type == timeType || !hasIsZero && kind != reflect.Struct && kind != reflect.Interface
 }
 
 func isScalar(t reflect.Type) bool {

@@ -55,13 +55,12 @@ func Encode[T any](c Codec, v *T, limit int) (data []byte, err error) {
 	if err != nil {
 		return nil, unkept(c, first, blame(c, first, cannotEncode(err), 0))
 	}
-	_, isMsgpack := c.(Msgpack)
-	if !isMsgpack || !isPlain(first.Type()) {
+	if !isSureToReplay(c, first, payload) {
 		if f := tryReplay(c, first, payload); f != nil {
 			return nil, unkept(c, first, f)
 		}
 	}
-	if isMsgpack {
+	if _, isMsgpack := c.(Msgpack); isMsgpack {
 		return payload, nil
 	}
 	return wrap(c.Name(), payload), nil
