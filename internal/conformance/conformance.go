@@ -88,6 +88,8 @@ func Run(t *testing.T, backend Backend) {
 		{"Steps", stepCases},
 		{"Batch", batchCases()},
 		{"Inspection", inspectionCases},
+		{"Settling", settlingCases},
+		{"Operating", operatingCases},
 	} {
 		t.Run(group.name, func(t *testing.T) {
 			for _, c := range group.cases {
