@@ -357,30 +357,53 @@ func TestOneBadRecordStopsNothingElse(t *testing.T) {
 
 var refBits = []int{0, 1, 2, 4, 7, 9, 10, 13, 30, 47}
 
-func TestADamagedRefAmongTheNewestRecordsStopsNoWrite(t *testing.T) {
+// Format 1 kept its newest records in a table of their own, which the upgrade empties.
+func TestADamagedRefAmongTheYoungRecordsStopsNoWrite(t *testing.T) {
+	if pageSize != 4096 || !littleEndian {
+		t.Skip("the saved specimen is from another kind of machine")
+	}
+	file := unzip(t, "testdata/specimen.db.gz")
+	leaf := tableRoot(t, file.save(t), "young")
+	for _, bit := range refBits {
+		s := must(openSpecimen(file.withRefFlipped(leaf, bit).save(t)))
+		fill(t, s, "new", 100, time.Hour)
+		assert.Equal(t, 1, countUnreadable(t, s, "key", specimenKeys), "bit %d", bit)
+		assert.Zero(t, countUnreadable(t, s, "new", 100), "bit %d", bit)
+		require.NoError(t, s.Close())
+	}
+}
+
+// countUnreadable reads the keys that fill has written. Each is there, or ErrCorrupt.
+func countUnreadable(t *testing.T, s *idemstore.Store, prefix string, n int) (unreadable int) {
+	t.Helper()
+	for i := range n {
+		if _, err := s.Get(bg, fmt.Sprint(prefix, i)); err != nil {
+			require.ErrorIs(t, err, idemstore.ErrCorrupt)
+			unreadable++
+		}
+	}
+	return unreadable
+}
+
+func TestADamagedRefAmongTheNewestRecordsHidesNoLaterOne(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
 	fill(t, s, "old", 600, time.Hour)
-	complete(t, s, "large", strings.Repeat("r", pageSize)) // empties the young table
-	for i := range 20 {
-		complete(t, s, fmt.Sprint("young", i), strings.Repeat("r", 60))
-	}
 	require.NoError(t, s.Close())
-	file, leaf := readImage(path), tableRoot(t, path, "young")
+	file := readImage(path)
+	leaf := file.lastLeaf(tableRoot(t, path, "log"))
 	for _, bit := range refBits {
-		s := m.open(t, file.withRefFlipped(leaf, bit).save(t), manual())
-		fill(t, s, "new", 100, time.Hour)
-		for i := range 600 {
-			get(t, s, fmt.Sprint("old", i))
-		}
-		unreadable := 0
-		for i := range 20 {
-			if _, err := s.Get(bg, fmt.Sprint("young", i)); err != nil {
+		path := file.withRefFlipped(leaf, bit).save(t)
+		s := must(openSpecimen(path))
+		acknowledged := 0
+		for ; acknowledged < 100; acknowledged++ {
+			if _, _, err := idemstore.DoTx(bg, s, fmt.Sprint("new", acknowledged), increment); err != nil {
 				require.ErrorIs(t, err, idemstore.ErrCorrupt)
-				unreadable++
+				break
 			}
 		}
-		assert.Equal(t, 1, unreadable, "bit %d", bit)
+		require.NoError(t, s.Close())
+		assert.Zero(t, countUnreadable(t, m.open(t, path, manual()), "new", acknowledged), "bit %d", bit)
 	}
 }
 
@@ -404,13 +427,16 @@ func TestADamagedRefDoesNotStopTheSweeper(t *testing.T) {
 func TestNoClaimIsGrantedOnceResultsCannotBeStored(t *testing.T) {
 	path := makeSpecimen(t)
 	file := readImage(path)
-	clear(file.page(tableRoot(t, path, "young")))
+	clear(file.page(file.lastLeaf(tableRoot(t, path, "log"))))
 	s := must(openSpecimen(file.save(t)))
 	defer s.Close()
-	require.ErrorIs(t, begin(t, s, "first").Complete(nil), idemstore.ErrNotRecorded)
+	complete(t, s, "logged", "result")
+	// A result that is too large for the log has to go to the damaged tree.
+	require.ErrorIs(t, begin(t, s, "first").Complete(make([]byte, 1<<20)), idemstore.ErrNotRecorded)
 	_, _, err := s.Begin(bg, "second")
 	require.ErrorIs(t, err, idemstore.ErrCorrupt)
 	assert.Equal(t, specimenResult(0), string(get(t, s, "key0").Result))
+	assert.Equal(t, "result", string(get(t, s, "logged").Result))
 }
 
 func TestAFreelistThatPointsPastTheFileFailsOpen(t *testing.T) {

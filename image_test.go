@@ -51,6 +51,13 @@ func tableRoot(t *testing.T, path, table string) (root int) {
 	return root
 }
 
+// log returns the blocks of the write-ahead log, which follow the first page of its bucket.
+func (f image) log(t *testing.T) []byte {
+	t.Helper()
+	first := tableRoot(t, f.save(t), "wal")
+	return f[(first+1)*pageSize:][:int(native.Uint32(f.page(first)[12:]))*pageSize]
+}
+
 func (f image) page(id int) []byte       { return f[id*pageSize:][:pageSize] }
 func (f image) count(id int) int         { return int(native.Uint16(f.page(id)[10:])) }
 func (f image) element(id, i int) []byte { return f.page(id)[16+16*i:] }
@@ -59,6 +66,13 @@ func (f image) child(id, i int) int      { return int(native.Uint64(f.element(id
 func (f image) firstLeaf(id int) int {
 	for native.Uint16(f.page(id)[8:]) == 1 {
 		id = f.child(id, 0)
+	}
+	return id
+}
+
+func (f image) lastLeaf(id int) int {
+	for native.Uint16(f.page(id)[8:]) == 1 {
+		id = f.child(id, f.count(id)-1)
 	}
 	return id
 }

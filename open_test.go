@@ -70,9 +70,9 @@ func TestOpenRefusesAndChangesNothing(t *testing.T) {
 		"another program": func(t *testing.T, path string) {
 			editBolt(t, path, func(tx *bolt.Tx) error { _, err := tx.CreateBucket([]byte("users")); return err })
 		},
-		"format 2, newer": func(t *testing.T, path string) {
+		"format 3, newer": func(t *testing.T, path string) {
 			require.NoError(t, openAt(t, path, nil).Close())
-			version := []byte{0, 0, 0, 2}
+			version := []byte{0, 0, 0, 3}
 			sum := crc32.Checksum(append([]byte("format"), version...), crc32.MakeTable(crc32.Castagnoli))
 			editBolt(t, path, func(tx *bolt.Tx) error {
 				return tx.Bucket([]byte("idemstore")).Put([]byte("format"), binary.BigEndian.AppendUint32(version, sum))

@@ -23,8 +23,12 @@ func repaired(t *testing.T, m *machine, file image) (*idemstore.Store, idemstore
 	return m.open(t, to, manual()), report
 }
 
-// unfinished returns the file as a kill leaves it just before work's first commit counts.
-func unfinished(path string, work func()) image {
+// tooLargeToLog is a result whose commit goes straight to bbolt.
+var tooLargeToLog = strings.Repeat("r", 1<<20)
+
+// withoutMetaPage returns the file as it is after work, which makes one of bbolt's
+// commits, but with the meta pages from before.
+func withoutMetaPage(path string, work func()) image {
 	before := readImage(path)
 	work()
 	file := readImage(path)
@@ -32,15 +36,26 @@ func unfinished(path string, work func()) image {
 	return file
 }
 
+// unfinished returns the file as a kill leaves it just before that commit counts.
+func unfinished(t *testing.T, path string, work func()) image {
+	before := readImage(path)
+	file := withoutMetaPage(path, work)
+	copy(file.log(t), before.log(t))
+	return file
+}
+
 func TestRepairKeepsATransactionWhole(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
 	count := func(key string) {
-		_, _, err := idemstore.DoTx(bg, s, key, increment)
+		_, _, err := idemstore.DoTx(bg, s, key, func(tx *idemstore.Tx) (string, error) {
+			_, err := increment(tx)
+			return tooLargeToLog, err
+		})
 		require.NoError(t, err)
 	}
 	count("first")
-	r, report := repaired(t, m, unfinished(path, func() { count("second") }))
+	r, report := repaired(t, m, unfinished(t, path, func() { count("second") }))
 	assert.Equal(t, map[string]string{"counter": "1"}, allData(t, r))
 	assert.Equal(t, idemstore.Completed, get(t, r, "first").State)
 	assert.Equal(t, idemstore.Interrupted, get(t, r, "second").State)
@@ -50,8 +65,11 @@ func TestRepairKeepsATransactionWhole(t *testing.T) {
 func TestRepairSavesALastCommitThatHasLostItsMetaPage(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	c := begin(t, m.open(t, path, manual()), "k")
-	r, _ := repaired(t, m, unfinished(path, func() { require.NoError(t, c.Complete([]byte("result"))) }))
-	assert.Equal(t, "result", string(get(t, r, "k").Result))
+	file := withoutMetaPage(path, func() { require.NoError(t, c.Complete([]byte(tooLargeToLog))) })
+	_, err := idemstore.Open(file.save(t), nil)
+	require.ErrorIs(t, err, idemstore.ErrCorrupt, "the log shows that a commit is missing")
+	r, _ := repaired(t, m, file)
+	assert.Equal(t, tooLargeToLog, string(get(t, r, "k").Result))
 }
 
 // The numbers of a commit that never finished are used again.
@@ -114,8 +132,10 @@ func TestRepairNeedsNoIndexIfItReachesEveryRecord(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
 	fill(t, s, "k", 600, time.Hour)
-	path = unfinished(path, func() {
-		_, _, err := idemstore.DoTx(bg, s, "ghost", func(*idemstore.Tx) ([]byte, error) { return make([]byte, 200000), nil })
+	require.NoError(t, s.Close())
+	s = m.open(t, path, manual())
+	path = unfinished(t, path, func() {
+		_, _, err := idemstore.DoTx(bg, s, "ghost", func(*idemstore.Tx) (string, error) { return tooLargeToLog, nil })
 		require.NoError(t, err)
 	}).save(t)
 	s = m.open(t, path, manual())

@@ -1,6 +1,9 @@
 package clock
 
-import "time"
+import (
+	"encoding/binary"
+	"time"
+)
 
 // A Mark is what a store saves of its clock. Its fields have fixed sizes, for
 // encoding/binary.
@@ -113,3 +116,32 @@ func (m Mark) age(wall time.Time, boot Boot) time.Duration {
 
 // unset reports whether t comes from a clock that has never been set.
 func unset(t time.Time) bool { return t.Year() < 1990 }
+
+// MarkSize is the length of an encoded Mark.
+const MarkSize = 8 + (2+maxCourses)*instantSize + 16
+
+const instantSize = 12
+
+// Append adds m to b in the bytes that encoding/binary would give it, big-endian.
+// Every commit does this, so it is spelled out.
+func (m *Mark) Append(b []byte) []byte {
+	b = binary.BigEndian.AppendUint64(b, uint64(m.At))
+	b = m.Zero.append(m.Wall.append(b))
+	for _, zero := range m.Left {
+		b = zero.append(b)
+	}
+	b = binary.BigEndian.AppendUint64(b, m.Boot.ID)
+	return binary.BigEndian.AppendUint64(b, uint64(m.Boot.Millis))
+}
+
+func (i Instant) append(b []byte) []byte {
+	b = binary.BigEndian.AppendUint64(b, uint64(i.Sec))
+	return binary.BigEndian.AppendUint32(b, uint32(i.Nsec))
+}
+
+// ParseMark reads what [Mark.Append] wrote.
+func ParseMark(b *[MarkSize]byte) Mark {
+	var m Mark
+	_, _ = binary.Decode(b[:], binary.BigEndian, &m) // fails only on too few bytes
+	return m
+}

@@ -5,19 +5,21 @@ import (
 	"fmt"
 
 	"github.com/idemstore/idemstore/internal/backend"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/share"
 	"github.com/idemstore/idemstore/internal/storage"
 )
 
 // HoldData implements [backend.DataKeeper].
 func (b *Backend) HoldData(ctx context.Context, patient bool) (release func(), err error) {
-	use := storage.Hosting
+	use := share.Long
 	if patient {
-		use |= storage.Patient
+		use |= share.NoTimeout
 	}
 	if err := b.hold(ctx, use); err != nil {
 		return nil, err
 	}
-	return func() { b.db.Release(use) }, nil
+	return func() { b.access.Release(use) }, nil
 }
 
 // ReadData implements [backend.DataKeeper].
@@ -35,64 +37,78 @@ func (b *Backend) RangeData(prefix, from string, limit int) ([]backend.Pair, err
 
 // A queuedData is a DataCommit in the queue.
 type queuedData struct {
-	backend *Backend
-	write   pendingWrite
-	op      storage.Op
-	ticket  storage.Pending
+	pendingWrite // its write is nil if the commit has none
+	commit       *backend.DataCommit
+	ticket       ticket
 }
 
 // QueueData implements [backend.DataKeeper].
 func (b *Backend) QueueData(c *backend.DataCommit) backend.Queued {
-	q := &queuedData{backend: b}
-	empty := c.Write == nil && len(c.Pairs) == 0
-	if empty && b.config.ReadOnly {
+	q := &queuedData{commit: c}
+	q.backend = b
+	q.op.Applier = q
+	if c.Write == nil && len(c.Pairs) == 0 {
+		if !b.config.ReadOnly {
+			q.ticket.pending = b.db.Enqueue(&q.op)
+		}
 		return q
 	}
-	if c.Write != nil {
-		q.write, _ = b.prepare(c.Write) // only a claim can fail here
+	q.op.Writes = 1
+	q.op.Err = b.tryUpgrade(context.Background())
+	if q.op.Err == nil && c.Write != nil {
+		q.op.Err = q.prepare(c.Write)
 	}
-	q.op.Apply = func(tx *storage.Tx) error { return q.apply(tx, c) }
-	if empty {
-		q.ticket = b.db.Enqueue(&q.op)
-	} else {
-		q.op.Weight = 1
+	if q.op.Err == nil {
 		q.ticket = b.enqueue(&q.op)
 	}
 	return q
 }
 
-func (q *queuedData) apply(tx *storage.Tx, c *backend.DataCommit) (err error) {
-	b := q.backend
-	for _, earlier := range c.Requires {
-		if err := earlier.(*queuedData).op.Err; err == errConflict { //nolint:errorlint // it is never wrapped
-			return fmt.Errorf("idemstore: the transaction read what another then failed to commit: %s", err.Error())
-		} else if err != nil {
+// Apply implements [storage.Applier].
+func (q *queuedData) Apply(tx *storage.Tx) error {
+	for _, earlier := range q.commit.Requires {
+		if err := earlier.(*queuedData).op.Err; err != nil {
 			return fmt.Errorf("idemstore: the transaction read what another then failed to commit: %w", err)
 		}
 	}
-	var item storage.Item
-	if c.Afresh != nil {
-		item, err = tx.GetWith(q.write.key, withoutValue)
-		if !item.Found() || item.Expiry <= tx.Now() {
-			q.write, _ = b.prepare(c.Afresh)
-		}
-	} else if c.Write != nil {
-		item, err = b.check(tx, &q.write)
-	}
-	for i := 0; err == nil && i < len(c.Pairs); i++ {
-		err = tx.WriteData(storage.Pair(c.Pairs[i]))
-	}
-	if err != nil || c.Write == nil {
+	current, err := q.currentItem(tx)
+	if err != nil {
 		return err
 	}
-	return b.apply(tx, &q.write, &item)
+	pairs := make([]layout.Pair, len(q.commit.Pairs))
+	for i, p := range q.commit.Pairs {
+		pairs[i] = layout.Pair(p)
+	}
+	if err := tx.WriteData(pairs); err != nil {
+		return err
+	}
+	if q.write != nil {
+		q.make(tx, &current)
+	}
+	return nil
+}
+
+// currentItem returns what the commit's write, if it has one, is to be made over.
+func (q *queuedData) currentItem(tx *storage.Tx) (storage.Item, error) {
+	switch {
+	case q.write == nil:
+		return storage.Item{}, nil
+	case q.commit.Afresh == nil:
+		return q.check(tx)
+	}
+	current, err := tx.Peek(q.key)
+	q.absent = !current.Found() || current.Expiry <= tx.Now()
+	if err == nil && q.absent && q.commit.Afresh != q.write {
+		err = q.prepare(q.commit.Afresh)
+	}
+	return current, err
 }
 
 // Wait implements [backend.Queued].
 func (q *queuedData) Wait() backend.Result {
-	_ = q.ticket.Wait(context.Background()) // fails only if its context ends
-	q.op.Apply = nil                        // or a busy store would keep a chain of them all
-	result := q.backend.finish(&q.write, q.op.Err)
+	_ = q.backend.await(context.Background(), q.ticket) // fails only if its context ends
+	q.commit = nil                                      // or a busy store would keep a chain of them all
+	result := q.finish(q.op.Err)
 	q.backend.report(&q.op)
 	return result
 }

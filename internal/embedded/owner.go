@@ -22,6 +22,7 @@ type owner struct {
 	lastSerial       uint64
 	live             map[uint64]struct{} // serials of the claims that are held, or on their way
 	unlock           func()              // gives up the lock file; nil if there is none
+	provenFrom       uint64              // the first serial given out under that lock file
 	hasUnrecordedEnd bool                // the store may show a claim of ours that has ended
 }
 
@@ -47,7 +48,7 @@ func (o *owner) proveAlive() error {
 	if err != nil {
 		return fmt.Errorf("idemstore: create the owner file: %w", err)
 	}
-	o.unlock = unlock
+	o.unlock, o.provenFrom = unlock, o.lastSerial+1
 	return nil
 }
 
@@ -101,6 +102,17 @@ func (o *owner) close() {
 	if o.unlock != nil {
 		o.retire()
 	}
+}
+
+// neverLookedDead reports whether others must have seen a claim of this owner as alive
+// from its start until now, so that none can have taken its key.
+func (o *owner) neverLookedDead(token backend.Token) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if _, live := o.live[token.Serial]; !live || token.Owner != o.id {
+		return false
+	}
+	return !o.shared || o.unlock != nil && token.Serial >= o.provenFrom && o.locks.HasOwner(o.id)
 }
 
 // isAlive reports whether a claim is held, by this owner or another.

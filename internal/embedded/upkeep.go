@@ -10,6 +10,8 @@ import (
 
 	"github.com/idemstore/idemstore/internal/backend"
 	"github.com/idemstore/idemstore/internal/clock"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/share"
 	"github.com/idemstore/idemstore/internal/storage"
 	"github.com/idemstore/idemstore/internal/storeerr"
 )
@@ -62,44 +64,84 @@ func (b *Backend) saveClockSteps(ctx context.Context) {
 	}
 }
 
-func (b *Backend) update(ctx context.Context, apply func(*storage.Tx) error) error {
-	op := &storage.Op{Apply: apply}
-	err := b.withFile(ctx, storage.Brief, func() error { return b.db.Enqueue(op).Wait(ctx) })
+func (b *Backend) update(ctx context.Context, apply storage.ApplyFunc) error {
+	if err := b.awaitUpgrade(ctx); err != nil {
+		return err
+	}
+	op := &storage.Op{Applier: apply}
+	err := b.withFile(ctx, share.Brief, func() error { return b.db.Enqueue(op).Wait(ctx) })
 	b.report(op)
 	return cmp.Or(err, op.Err)
 }
 
-// stopUpkeep returns the work for Close's last commit, or nil if none is needed.
-func (b *Backend) stopUpkeep() func(*storage.Tx) error {
+func (b *Backend) stopUpkeep() {
+	b.upkeep.stop()
+	b.upkeep.running.Wait()
+}
+
+// finishUpkeep makes the last commit, if one is called for and the file can be had
+// at once.
+func (b *Backend) finishUpkeep() {
 	u := &b.upkeep
-	u.stop()
-	u.running.Wait()
 	b.clock.Now() // notices a step
-	if b.db.Commits() == 0 && !u.staleClock.Load() && len(b.clock.Stepped()) == 0 {
+	clockMoved := u.staleClock.Load() || len(b.clock.Stepped()) > 0
+	if b.config.ReadOnly || b.db.Commits() == 0 && !clockMoved || !b.access.TryLastHold() {
+		return
+	}
+	budget := storage.Budget{
+		Records:    int(min(shortSweep+u.added.Load(), maxClosingSweep)),
+		Bytes:      2 * storage.SweepBytes,
+		AtLeastOne: true,
+	}
+	err := b.db.Finish(storage.ApplyFunc(func(tx *storage.Tx) error {
+		tx.Touch()
+		if b.config.AutoSweep {
+			tx.Sweep(storage.Sweep{Until: tx.Now()}, budget)
+		}
 		return nil
+	}))
+	if err != nil {
+		b.config.Logger.Warn("idemstore: upkeep at close failed", "error", err)
 	}
-	return b.boundedSweep(int(min(shortSweep+u.added.Load(), maxClosingSweep)))
 }
 
-// enqueue queues ops, and with the first ones a short sweep.
-func (b *Backend) enqueue(ops ...*storage.Op) storage.Pending {
-	if b.upkeep.added.Add(int64(len(ops))) == int64(len(ops)) {
-		return b.db.Enqueue(append(slices.Clip(ops), &storage.Op{Apply: b.boundedSweep(shortSweep)})...)
-	}
-	return b.db.Enqueue(ops...)
+// A firstSweep goes into a back end's first commit.
+type firstSweep struct {
+	op      storage.Op
+	removed int
 }
 
-func (b *Backend) boundedSweep(budget int) func(*storage.Tx) error {
-	return func(tx *storage.Tx) error {
-		if !b.config.AutoSweep {
-			return nil
-		}
-		swept, err := tx.Sweep(storage.Sweep{Until: tx.Now()}, budget)
-		if err == nil {
-			tx.OnCommit(func() { b.upkeep.swept.Add(int64(swept.Removed)) })
-		}
-		return err
+func (f *firstSweep) Apply(tx *storage.Tx) error {
+	budget := storage.Budget{Records: shortSweep, Bytes: storage.SweepBytes}
+	f.removed = tx.Sweep(storage.Sweep{Until: tx.Now()}, budget).Removed
+	return nil
+}
+
+// A ticket stands for queued operations.
+type ticket struct {
+	pending storage.Pending
+	sweep   *firstSweep // nil unless one went with them
+}
+
+// enqueue queues ops, and with the first ones a short sweep. The caller must pass
+// the ticket to await at once.
+func (b *Backend) enqueue(ops ...*storage.Op) ticket {
+	first := b.upkeep.added.Add(int64(len(ops))) == int64(len(ops))
+	if !first || !b.config.AutoSweep {
+		return ticket{pending: b.db.Enqueue(ops...)}
 	}
+	sweep := new(firstSweep)
+	sweep.op.Applier = sweep
+	return ticket{b.db.Enqueue(append(slices.Clip(ops), &sweep.op)...), sweep}
+}
+
+// await is [storage.Pending.Wait] for a ticket.
+func (b *Backend) await(ctx context.Context, t ticket) error {
+	err := t.pending.Wait(ctx)
+	if err == nil && t.sweep != nil && t.sweep.op.Err == nil {
+		b.upkeep.swept.Add(int64(t.sweep.removed))
+	}
+	return err
 }
 
 // Sweep implements [backend.Backend].
@@ -108,34 +150,27 @@ func (b *Backend) Sweep(ctx context.Context) (removed int, err error) {
 		return 0, storeerr.ErrReadOnly
 	}
 	var damage error
-	var due bool
-	sweep := storage.Sweep{}
-	err = b.withFile(ctx, storage.Brief, func() (err error) {
-		sweep.Until = b.clock.Now()
-		due, err = b.db.Due(sweep.Until)
-		return err
-	})
-	for err == nil && due && !sweep.Done() {
+	for sweep := (storage.Sweep{Until: b.clock.Now()}); !sweep.Done(); {
 		var swept storage.Swept
-		err = b.update(ctx, func(tx *storage.Tx) (err error) {
-			swept, err = tx.Sweep(sweep, tx.SweepBudget())
-			return err
+		err := b.update(ctx, func(tx *storage.Tx) error {
+			swept = tx.Sweep(sweep, tx.SweepBudget())
+			return nil
 		})
-		if err == nil {
-			sweep, removed, damage = swept.Next, removed+swept.Removed, cmp.Or(damage, swept.Damage)
-			b.upkeep.swept.Add(int64(swept.Removed))
+		if err != nil {
+			return removed, err
 		}
+		sweep = swept.Next
+		damage = cmp.Or(damage, swept.Damage)
+		removed += swept.Removed
+		b.upkeep.swept.Add(int64(swept.Removed))
 	}
-	if err == nil {
-		err = b.markOrphans(ctx)
-	}
-	return removed, cmp.Or(err, damage)
+	return removed, cmp.Or(b.markOrphans(ctx), damage)
 }
 
 // markOrphans rewrites dead owners' claims as Interrupted, with their tokens and
 // without starting their TTL. That keeps the claims on file few.
 func (b *Backend) markOrphans(ctx context.Context) error {
-	_, orphans, err := b.countRecords(ctx)
+	_, orphans, err := b.holdAndCountRecords(ctx)
 	if err != nil {
 		return err
 	}
@@ -143,14 +178,11 @@ func (b *Backend) markOrphans(ctx context.Context) error {
 		err := b.update(ctx, func(tx *storage.Tx) error {
 			for _, claim := range claims {
 				k := b.db.Key(claim.Name)
-				item, err := tx.GetWith(k, withoutValue)
-				if err != nil || item.Version != claim.Version {
+				current, err := tx.Peek(k)
+				if err != nil || current.Version != claim.Version {
 					continue // damaged, or taken up since
 				}
-				record := storage.Record{Class: uint8(backend.Interrupted), Expiry: clock.Never, Body: item.Body}
-				if _, err := tx.PutKeepingParts(k, item.Version, record); err != nil {
-					return err
-				}
+				tx.PutKeepingParts(k, current.Version, layout.Record{Class: uint8(backend.Interrupted), Expiry: clock.Never, Body: current.Body})
 			}
 			return nil
 		})

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/idemstore/idemstore/internal/backend"
 	"github.com/idemstore/idemstore/internal/clock"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/share"
 	"github.com/idemstore/idemstore/internal/storage"
 	"github.com/idemstore/idemstore/internal/storeerr"
 )
@@ -14,182 +17,239 @@ import (
 // errConflict is the outcome of an operation whose condition did not hold.
 var errConflict = errors.New("idemstore: the key has changed")
 
-// A pendingWrite is a write on its way through a commit.
+// A pendingWrite is a write on its way through a commit. Commits run one at a time,
+// so all that can be is done before or after.
 type pendingWrite struct {
-	backend.Write
-	key    storage.Key
-	body   []byte
-	made   bool
-	result backend.Result
+	backend *Backend
+	write   *backend.Write
+	op      storage.Op
+
+	// Set by prepare.
+	key       layout.Key
+	token     backend.Token
+	startedAt time.Time
+	body      []byte
+	steps     [][]byte
+
+	// Set in the commit.
+	absent    bool
+	found     *backend.Row // after a conflict
+	keptSteps []backend.Step
+	made      bool
+	version   storage.Version
+	expiry    clock.Time
 }
 
 // Commit implements [backend.Backend].
 func (b *Backend) Commit(ctx context.Context, writes []backend.Write, results []backend.Result) {
-	use := storage.Brief
-	for i := range writes {
-		if writes[i].IsForClaim() {
-			use = storage.Patient
-		}
-	}
 	pending := make([]pendingWrite, len(writes))
-	ops := make([]storage.Op, len(writes))
-	err := b.withFile(ctx, use, func() error {
-		if b.config.ReadOnly {
-			return storeerr.ErrReadOnly
-		}
-		var queue []*storage.Op
-		for i := range writes {
-			p := &pending[i]
-			*p, ops[i].Err = b.prepare(&writes[i])
-			if ops[i].Err == nil {
-				ops[i].Weight = 1
-				ops[i].Apply = func(tx *storage.Tx) error { return b.applyIfHolds(tx, p) }
-				queue = append(queue, &ops[i])
-			}
-		}
-		if len(queue) == 0 {
-			return nil
-		}
-		return b.enqueue(queue...).Wait(ctx)
-	})
+	use := share.Brief
 	for i := range writes {
-		if err != nil {
-			ops[i].Err = err
+		p := &pending[i]
+		p.backend, p.write, p.token = b, &writes[i], writes[i].Token
+		p.op = storage.Op{Applier: p, Writes: 1}
+		if p.write.IsForClaim() {
+			use = share.NoTimeout
 		}
-		if pending[i].Action == 0 {
-			pending[i].Write = writes[i]
-		}
-		results[i] = b.finish(&pending[i], ops[i].Err)
 	}
-	for i := range ops {
-		b.report(&ops[i])
+	failure := b.commit(ctx, use, pending)
+	for i := range pending {
+		p := &pending[i]
+		if failure != nil {
+			p.op.Err = failure
+		}
+		results[i] = p.finish(p.op.Err)
+	}
+	for i := range pending {
+		b.report(&pending[i].op)
 	}
 }
 
+// commit returns nil if each write has an outcome of its own.
+func (b *Backend) commit(ctx context.Context, use share.Use, pending []pendingWrite) error {
+	if err := b.awaitUpgrade(ctx); err != nil {
+		return err
+	}
+	if err := b.hold(ctx, use); err != nil {
+		return err
+	}
+	defer b.access.Release(use)
+	if b.config.ReadOnly {
+		return storeerr.ErrReadOnly
+	}
+	ops := make([]*storage.Op, 0, 4)
+	for i := range pending {
+		p := &pending[i]
+		p.op.Err = p.prepare(p.write)
+		if p.op.Err == nil {
+			ops = append(ops, &p.op)
+		}
+	}
+	if len(ops) == 0 {
+		return nil
+	}
+	return b.await(ctx, b.enqueue(ops...))
+}
+
+// report tells the observer of a commit, if op is the one that has to.
 func (b *Backend) report(op *storage.Op) {
 	if r := op.Report; r != nil && b.config.OnCommit != nil {
-		b.config.OnCommit(r.Weight, r.Took, r.Err)
+		b.config.OnCommit(r.Writes, r.Took, r.Err)
 	}
 }
 
-// prepare does what can be done outside the commit. The caller holds the file.
-func (b *Backend) prepare(w *backend.Write) (pendingWrite, error) {
-	p := pendingWrite{Write: *w, key: b.db.Key(w.Key)}
+// prepare makes w the write, and encodes it. The caller holds the file.
+func (p *pendingWrite) prepare(w *backend.Write) (err error) {
+	b := p.backend
+	p.write, p.key, p.token = w, b.db.Key(w.Key), w.Token
 	if w.Action == backend.Claim {
-		token, err := b.owner.newToken()
+		p.token, err = b.owner.newToken()
 		if err != nil {
-			return pendingWrite{}, err
+			return err
 		}
-		p.Token = token
 	}
 	if w.Action == backend.Claim || w.Action == backend.Put {
-		if p.Content.StartedAt.IsZero() {
-			_, p.Content.StartedAt = b.clock.Read()
+		content := w.Content
+		if content.StartedAt.IsZero() {
+			_, content.StartedAt = b.clock.Read()
 		}
-		p.body = encodeBody(&p.Content, p.Token)
+		p.startedAt = content.StartedAt
+		p.body = encodeBody(&content, p.token)
 	}
-	return p, nil
+	p.steps = nil
+	for _, step := range w.Steps {
+		p.steps = append(p.steps, encodeStep(step))
+	}
+	return nil
 }
 
-// finish returns the result of a write whose operation ended with err.
-func (b *Backend) finish(p *pendingWrite, err error) backend.Result {
-	conflict := errors.Is(err, errConflict)
-	switch {
-	case p.Action == backend.Claim && err != nil:
-		// After a failed sync the claim may be on disk all the same.
-		b.owner.end(p.Token, p.made)
-	case p.Action != backend.AddSteps && p.IsForClaim():
-		b.owner.end(p.Token, err != nil && !conflict)
-	}
-	if err != nil && !conflict {
-		return backend.Result{Err: err}
-	}
-	p.result.Conflict = conflict
-	return p.result
-}
-
-func (b *Backend) applyIfHolds(tx *storage.Tx, p *pendingWrite) error {
-	item, err := b.check(tx, p)
+// Apply implements [storage.Applier].
+func (p *pendingWrite) Apply(tx *storage.Tx) error {
+	current, err := p.check(tx)
 	if err != nil {
 		return err
 	}
-	return b.apply(tx, p, &item)
+	p.make(tx, &current)
+	return nil
 }
 
-// check returns the current item if p's condition holds, and else errConflict.
-func (b *Backend) check(tx *storage.Tx, p *pendingWrite) (storage.Item, error) {
-	copyStep := withoutValue
-	if p.Action == backend.Claim && p.KeepSteps {
-		copyStep = bytes.Clone
-	}
-	item, err := tx.GetWith(p.key, copyStep)
+// check returns the key's current item if the write's condition holds, and else errConflict.
+func (p *pendingWrite) check(tx *storage.Tx) (storage.Item, error) {
+	current, err := tx.Peek(p.key)
 	if err != nil {
-		return item, err
+		return storage.Item{}, err
 	}
-	row, steps, err := b.rowAt(tx.Now(), p.Key, &item)
-	if err != nil {
-		return item, err
-	}
-	p.result = backend.Result{}
-	absent := row.State == backend.Absent
-	claimed := !absent && row.State != backend.Completed && row.Token == p.Token
+	p.absent = !current.Found() || current.Expiry <= tx.Now()
+	holds, err := p.holdsFor(&current)
 	switch {
-	case p.If == backend.IfAbsent && absent,
-		p.If == backend.IfUnchanged && !absent && row.Version == p.Seen,
-		p.If == backend.IfClaimed && claimed,
-		p.If == backend.IfClaimedOrAbsent && (claimed || absent):
-		p.KeepSteps = p.KeepSteps && !absent
-		if p.Action == backend.Claim && p.KeepSteps {
-			p.result.Steps = steps
-		}
-		return item, nil
-	case p.IsForClaim():
-		return item, errConflict
+	case err != nil:
+	case !holds && p.write.IsForClaim():
+		err = errConflict
+	case !holds:
+		err = p.noteConflict(tx)
+	case p.write.Action == backend.Claim && p.write.KeepSteps && !p.absent:
+		err = p.loadKeptSteps(tx)
 	}
+	return current, err
+}
+
+func (p *pendingWrite) holdsFor(current *storage.Item) (bool, error) {
+	switch condition := p.write.If; {
+	case p.absent:
+		return condition == backend.IfAbsent || condition == backend.IfClaimedOrAbsent, nil
+	case condition == backend.IfAbsent:
+		return false, nil
+	case condition == backend.IfUnchanged:
+		return versionOf(current.Version) == p.write.Seen, nil
+	}
+	row, _, err := decode(current)
+	return row.State != backend.Completed && row.Token == p.token, err
+}
+
+// noteConflict keeps the row that is in the write's way, judged, and returns errConflict.
+func (p *pendingWrite) noteConflict(tx *storage.Tx) error {
+	item, err := tx.Get(p.key, withoutValue)
+	if err != nil {
+		return err
+	}
+	row, _, err := p.backend.rowAt(tx.Now(), p.write.Key, &item)
+	if err != nil {
+		return err
+	}
+	// Unlike a lookup this needs no second look: no claim can end during a commit.
 	if row.State == backend.InProgress {
-		alive, err := b.owner.isAlive(row.Token)
+		alive, err := p.backend.owner.isAlive(row.Token)
 		if err != nil {
-			return item, err
+			return err
 		}
 		if !alive {
 			row = asInterrupted(row, tx.Now())
 		}
 	}
-	p.result.Row = row
-	return item, errConflict
+	p.found = &row
+	return errConflict
 }
 
-// apply makes p over the current item.
-func (b *Backend) apply(tx *storage.Tx, p *pendingWrite, item *storage.Item) (err error) {
+func (p *pendingWrite) loadKeptSteps(tx *storage.Tx) error {
+	item, err := tx.Get(p.key, bytes.Clone)
+	if err == nil {
+		_, p.keptSteps, err = decode(&item)
+	}
+	return err
+}
+
+// make writes over the current item.
+func (p *pendingWrite) make(tx *storage.Tx, current *storage.Item) {
+	w := p.write
 	p.made = true
-	switch p.Action {
+	record := layout.Record{Class: uint8(w.Content.State), Expiry: clock.Never, Body: p.body}
+	keepSteps := w.KeepSteps && !p.absent
+	switch w.Action {
 	case backend.Delete:
-		if !item.Found() {
-			return nil
-		}
-		return tx.Delete(p.key, item.Version)
-	case backend.Claim, backend.Put:
-		record := storage.Record{Class: uint8(p.Content.State), Hot: p.Action == backend.Claim, Expiry: clock.Never, Body: p.body}
-		if p.Action == backend.Put {
-			record.Expiry = tx.Now().Add(p.ExpiresIn)
-		}
-		put := tx.Put
-		if p.KeepSteps {
-			put = tx.PutKeepingParts
-		}
-		version, err := put(p.key, item.Version, record)
-		if err != nil {
-			return err
-		}
-		p.result.Row = backend.Row{Key: p.Key, Content: p.Content, Token: p.Token, Version: backend.Version{version.Number()}}
-		if record.Expiry != clock.Never {
-			p.result.Row.ExpiresAt = b.clock.Wall(record.Expiry)
-		}
+		tx.Delete(p.key, current.Version)
+		return
+	case backend.AddSteps:
+		record, keepSteps = current.Record, true
+	case backend.Claim:
+		record.Hot = true
+	case backend.Put:
+		record.Expiry = tx.Now().Add(w.ExpiresIn)
 	}
-	for _, step := range p.Steps {
-		if err := tx.Append(p.key, encodeStep(step)); err != nil {
-			return err
-		}
+	p.expiry = record.Expiry
+	if keepSteps {
+		p.version = tx.PutKeepingParts(p.key, current.Version, record, p.steps...)
+	} else {
+		p.version = tx.Put(p.key, current.Version, record, p.steps...)
 	}
-	return nil
+}
+
+// finish returns the result of an operation that ended with err. It ends the claim
+// that the write failed to make, or was the ending of.
+func (p *pendingWrite) finish(err error) backend.Result {
+	w := p.write
+	conflict := err == errConflict //nolint:errorlint // wrapped, it is another write's conflict
+	failed := err != nil && !conflict
+	switch {
+	case w == nil:
+	case w.Action == backend.Claim && err != nil:
+		// After a failed sync the claim may be on disk all the same.
+		p.backend.owner.end(p.token, p.made)
+	case w.Action != backend.AddSteps && w.IsForClaim():
+		p.backend.owner.end(p.token, failed)
+	}
+
+	switch {
+	case failed:
+		return backend.Result{Err: err}
+	case w == nil, w.IsForClaim():
+		return backend.Result{Conflict: conflict}
+	case conflict:
+		return backend.Result{Conflict: true, Row: *p.found}
+	}
+	row := backend.Row{Key: w.Key, Version: versionOf(p.version), Token: p.token}
+	row.StartedAt = p.startedAt
+	if w.Action == backend.Put && p.expiry != clock.Never {
+		row.ExpiresAt = p.backend.clock.Wall(p.expiry)
+	}
+	return backend.Result{Row: row, Steps: p.keptSteps}
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 )
 
 // Resolve returns the absolute path, free of symlinks, that every process
@@ -41,7 +42,8 @@ func resolve(path string) (string, error) {
 	if !errors.Is(err, fs.ErrNotExist) || name == "" || path == "." {
 		return "", err
 	}
-	if dir, err = resolve(cmp.Or(dir, ".")); err != nil {
+	dir, err = resolve(cmp.Or(dir, "."))
+	if err != nil {
 		return "", err
 	}
 	target, err := os.Readlink(path)
@@ -53,18 +55,50 @@ func resolve(path string) (string, error) {
 	return resolve(target)
 }
 
+// A Dir is the open folder around a file.
+type Dir struct{ handle *os.File } // nil where it cannot be synced
+
+// OpenDir opens the folder that holds path. It is a step apart from the sync, so
+// that a caller can find out beforehand that no descriptor is to be had.
+func OpenDir(path string) (Dir, error) {
+	if runtime.GOOS == "windows" {
+		return Dir{}, nil // folders cannot be synced there
+	}
+	handle, err := os.Open(filepath.Dir(path))
+	if errors.Is(err, fs.ErrPermission) {
+		return Dir{}, nil // we may pass through this folder but not list it
+	}
+	return Dir{handle}, err
+}
+
+// Sync makes the folder's entries durable.
+func (d Dir) Sync() error {
+	if d.handle == nil {
+		return nil
+	}
+	return Sync(d.handle)
+}
+
+// Close closes the folder.
+func (d Dir) Close() {
+	if d.handle != nil {
+		_ = d.handle.Close() // nothing was written through it
+	}
+}
+
 // SyncDir makes the entries of the folder that holds path durable.
 func SyncDir(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil // folders cannot be synced there
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if errors.Is(err, fs.ErrPermission) {
-		return nil // we may pass through this folder but not list it
-	} else if err != nil {
+	dir, err := OpenDir(path)
+	if err != nil {
 		return err
 	}
-	return errors.Join(Sync(dir), dir.Close())
+	defer dir.Close()
+	return dir.Sync()
+}
+
+// OutOfDescriptors reports whether err says that no more files can be opened for now.
+func OutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // SyncParents makes durable every folder on the way to path.

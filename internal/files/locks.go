@@ -117,10 +117,10 @@ func (l *Locks) Own(id uint64) (release func(), err error) {
 	return lock.discard, nil
 }
 
-// HasOwner reports false if the file of the owner id has been removed.
+// HasOwner reports whether the file of the owner id is known to be in place.
 func (l *Locks) HasOwner(id uint64) bool {
 	_, err := os.Lstat(filepath.Join(l.dir, ownerName(id)))
-	return !errors.Is(err, fs.ErrNotExist)
+	return err == nil
 }
 
 func endedName(id, claim uint64) string { return fmt.Sprintf("%s.ended-%d", ownerName(id), claim) }

@@ -17,6 +17,3 @@ func Sync(f *os.File) error {
 	}
 	return nil
 }
-
-// Unlock does nothing: here a lock ends when its file is closed.
-func Unlock(*os.File) error { return nil }

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 func chown(path string, like fs.FileInfo) error {
@@ -31,6 +29,3 @@ func Sync(f *os.File) error {
 	}
 	return err
 }
-
-// Unlock releases the lock that bbolt took on f.
-func Unlock(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_UN) }

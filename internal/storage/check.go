@@ -4,102 +4,124 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/clock"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
-// A Validator checks what storage cannot: a record's body and parts.
-type Validator func(*Item) error
+// A snapshot is the durable state at one moment, read from the file and not from
+// memory. Writing goes on beside it.
+type snapshot struct {
+	file    *boltfile.File
+	tx      *bolt.Tx
+	header  layout.Header
+	unspent *generation // what the log held
+	logEnd  uint64
+	mark    clock.Mark
+}
 
-// snapshot runs fn on a read transaction of durable state, while writing goes on.
-func (db *DB) snapshot(fn func(*file, *bolt.Tx) error) error {
-	var btx *bolt.Tx
-	db.writer.Lock()
-	f := db.file
-	err := guard(func() (err error) {
-		if f == nil {
-			return ErrClosed
-		}
-		if btx, err = f.bolt.Begin(false); err == nil && btx.ID() != db.txid {
-			return db.failure
+// takeSnapshot is for a caller that holds both of the DB's locks. It must roll the
+// transaction back.
+func (db *DB) takeSnapshot() (snapshot, error) {
+	s := snapshot{file: db.state.file, header: db.state.header, logEnd: db.log.End.Position, mark: db.clock.Mark()}
+	if !db.hasNoNewCheckpoint(s.file) {
+		return s, cmp.Or(db.state.failure, errReplaced)
+	}
+	err := boltfile.RecoverCorruption(func() (err error) {
+		s.unspent, err = db.readUnspent()
+		if err == nil {
+			s.tx, err = s.file.Bolt.Begin(false)
 		}
 		return err
 	})
-	db.writer.Unlock()
-	if btx != nil {
-		defer btx.Rollback()
-	}
+	return s, err
+}
+
+// withSnapshot runs fn on a snapshot, with no lock held.
+func (db *DB) withSnapshot(fn func(snapshot) error) error {
+	var s snapshot
+	err := db.exclusively(func() (err error) {
+		s, err = db.takeSnapshot()
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	return guard(func() error { return fn(f, btx) })
+	defer s.tx.Rollback()
+	return boltfile.RecoverCorruption(func() error { return fn(s) })
 }
 
 // Check reads the whole file and verifies it.
 func (db *DB) Check(ctx context.Context, validate Validator) error {
-	if err := db.snapshot(func(f *file, btx *bolt.Tx) error { return db.verify(ctx, f, btx, validate) }); err != nil {
+	if err := db.withSnapshot(func(s snapshot) error { return db.verify(ctx, s, validate) }); err != nil {
 		return err
 	}
-	return db.betweenCommits(func() error {
-		if !db.config.ReadOnly {
-			return db.file.checkFreelist()
-		}
-		// A read-only file was opened without its freelist.
-		f, err := tryOpen(db.path, readWithFreelist)
-		if f == nil {
-			return cmp.Or(err, errors.New("the file was replaced during the check"))
-		}
-		return errors.Join(f.checkFreelist(), f.bolt.Close())
-	})
+	// Only checkpoints change the freelist, so commits go on while the log has room.
+	db.treeLock.Lock()
+	defer db.treeLock.Unlock()
+	if db.state.file == nil {
+		return storeerr.ErrClosed
+	}
+	if !db.config.ReadOnly {
+		return db.state.file.CheckFreelist()
+	}
+	// A read-only file was opened without its freelist.
+	f, err := boltfile.TryOpen(db.path, boltfile.ReadWithFreelist)
+	if f == nil {
+		return cmp.Or(err, errReplaced)
+	}
+	return errors.Join(f.CheckFreelist(), f.Close())
 }
 
-// A tally sums a set of index entries in constant space and any order.
-type tally struct {
+// A slotSum sums a set of the index's slots in constant space and any order.
+type slotSum struct {
 	count int64
 	sum   uint64
 }
 
-func (t *tally) add(hash uint64, r ref, sign int64) {
-	if r != 0 {
-		x := (hash ^ uint64(r)*0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9
-		t.count, t.sum = t.count+sign, t.sum+uint64(sign)*(x^x>>29)
+func (s *slotSum) add(hash uint64, r layout.Ref, sign int64) {
+	if r == 0 {
+		return
 	}
+	x := (hash ^ uint64(r)*0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9
+	s.count += sign
+	s.sum += uint64(sign) * (x ^ x>>29)
 }
 
-// A checker verifies one snapshot, trusting nothing that is in memory.
+// A checker verifies the trees of a snapshot by themselves, and then its log on top.
 type checker struct {
 	view
-	hasher   *hasher
+	unspent  *generation
+	hasher   *layout.Hasher
 	validate Validator
 	stop     func() error
 
-	records tally
-	counts  [Classes]int64
-	parts   int
-	due     map[uint64]clock.Time // by stretch
-	damage  []error
+	records     slotSum
+	counts      [layout.Classes]int64
+	parts, rare int64
+	due         map[uint64]clock.Time // by stretch
+	damage      []error
 }
 
-func (db *DB) verify(ctx context.Context, f *file, btx *bolt.Tx, validate Validator) error {
-	if err := f.checkTree(btx, db.stopper(ctx)); err != nil {
+func (db *DB) verify(ctx context.Context, s snapshot, validate Validator) error {
+	if err := s.file.CheckTree(s.tx, db.stopper(ctx)); err != nil {
 		return err
 	}
-	head, err := readHeader(btx)
+	header, err := readHeader(s.tx)
 	if err != nil {
 		return err
 	}
-	c := &checker{view: view{btx: btx, head: &head}, hasher: &db.hasher, validate: validate, stop: db.stopper(ctx)}
-	for _, check := range []func() error{
-		c.checkDue,
-		func() error { return c.checkRecords(hotTable) },
-		func() error { return c.checkRecords(logTable) },
-		func() error { return c.checkRecords(youngTable) },
-		c.checkTotals,
-		c.checkIndex,
-		c.checkData,
-	} {
+	if _, err := locateLog(s.file, s.tx, &header); err != nil {
+		return err
+	}
+	c := &checker{view: view{tx: s.tx, header: &header}, unspent: s.unspent, hasher: &db.hasher, validate: validate, stop: db.stopper(ctx)}
+	c.generations = []*generation{c.firstGeneration()}
+	for _, check := range []func() error{c.readDue, c.checkRecords, c.checkTotals, c.checkIndex, c.checkData, c.checkLog} {
 		if err := check(); err != nil {
 			return errors.Join(append(c.damage, err)...)
 		}
@@ -107,134 +129,172 @@ func (db *DB) verify(ctx context.Context, f *file, btx *bolt.Tx, validate Valida
 	return nil
 }
 
-// stopper returns a function that says why long work should stop, if it should.
-func (db *DB) stopper(ctx context.Context) func() error {
-	return func() error {
-		if db.isClosing() {
-			return ErrClosed
-		}
-		return ctx.Err()
+func (c *checker) readDue() error {
+	c.due = map[uint64]clock.Time{}
+	if old := c.header.Format1; old != nil {
+		c.due[c.header.NextSeq/layout.StretchLength] = old.OpenDue
 	}
-}
-
-func (c *checker) checkDue() error {
-	c.due = map[uint64]clock.Time{c.head.NextSeq / stretchLength: c.head.OpenDue}
-	return c.bucket(dueTable).ForEach(func(key, sealed []byte) error {
-		due, stretch, ok := parseDue(key, sealed)
-		if !ok {
-			return corrupt("an entry of the due table fails its checksum")
-		}
-		c.due[stretch] = due
-		return nil
+	return c.bucket(layout.DueTable).ForEach(func(key, stored []byte) error {
+		due, err := layout.ParseDue(key, stored)
+		c.due[due.Stretch] = due.Time
+		return err
 	})
 }
 
 // maxReported is how many damaged records Check names.
 const maxReported = 10
 
-func (c *checker) checkRecords(t table) error {
-	b := c.bucket(t)
-	cursor := b.Cursor()
-	for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
-		if err := c.stop(); err != nil {
-			return err
-		}
-		if t == logTable && (string(key) == string(logEnd[0]) || string(key) == string(logEnd[1])) {
-			continue
-		}
-		if err := c.checkRecord(t, key, content(b, key, value)); err != nil {
-			if c.damage = append(c.damage, err); len(c.damage) == maxReported {
-				return corrupt("gave up after %d records", maxReported)
+func (c *checker) checkRecords() error {
+	// Each table is listed with the one whose checksums its records have.
+	tables := [][2]layout.Table{{layout.HotTable, layout.HotTable}, {layout.RecordTable, layout.RecordTable}}
+	if c.header.Format1 != nil {
+		tables = append(tables, [2]layout.Table{layout.YoungTable, layout.RecordTable})
+	}
+	for _, t := range tables {
+		err := c.bucket(t[0]).ForEach(func(key, value []byte) error {
+			if c.header.Format1 != nil && slices.Contains(layout.Format1Padding[:], string(key)) {
+				return nil
 			}
+			if err := c.checkRecord(t[1], key, c.content(t[0], key, value)); err != nil {
+				c.damage = append(c.damage, err)
+			}
+			if len(c.damage) == maxReported {
+				return storeerr.Corruptf("gave up after %d records", maxReported)
+			}
+			return c.stop()
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (c *checker) checkRecord(t table, key, sealed []byte) error {
-	var s stored
-	if err := s.decode(t, key, sealed); err != nil {
-		return err
-	}
-	c.records.add(s.hash(c.hasher), s.ref, 1)
-	c.counts[s.Class]++
-	c.parts += int(s.parts.count)
-	if due, ok := c.due[s.ref.seq()/stretchLength]; !s.Hot && s.Expiry != clock.Never && (!ok || due > s.Expiry) {
-		return corrupt("record %x is not due to be swept when it expires", key)
-	}
-	// Reading it again by its ref also tests the way down the tree.
-	if err := c.load(s.ref, &s); err != nil {
-		return err
-	}
-	it, err := c.item(&s)
+func (c *checker) checkRecord(t layout.Table, key, stored []byte) error {
+	record, err := layout.ParseRecord(t, key, stored)
 	if err != nil {
 		return err
 	}
-	return c.validate(&it)
+	c.records.add(record.Hash(c.hasher), record.Ref, 1)
+	c.counts[record.Class]++
+	c.parts += int64(record.Parts.Count)
+	due, scheduled := c.due[record.Ref.Seq()/layout.StretchLength]
+	if !record.Hot && record.Expiry != clock.Never && (!scheduled || due > record.Expiry) {
+		return storeerr.Corruptf("record %x is not due to be swept when it expires", key)
+	}
+	if c.header.Format1 == nil && layout.IsRare(record.Ref, record.Class) {
+		c.rare++
+		rareKey := layout.RareKey(record.Class, record.Ref)
+		if _, ok := layout.Verify(layout.RareTable, rareKey, c.get(layout.RareTable, rareKey)); !ok {
+			return storeerr.Corruptf("record %x is not in the rare table", key)
+		}
+	}
+	// Reading it again by its ref also tests the way down the tree.
+	return c.checkContent(record.Ref)
+}
+
+func (c *checker) checkContent(r layout.Ref) error {
+	record, err := c.load(r)
+	if err != nil {
+		return err
+	}
+	item, err := c.item(&record, func(part []byte) []byte { return part })
+	if err != nil {
+		return err
+	}
+	return c.validate(&item)
 }
 
 func (c *checker) checkTotals() error {
+	h := c.header
 	if len(c.damage) > 0 {
-		return corrupt("%d of the records cannot be trusted", len(c.damage))
+		return storeerr.Corruptf("%d of the records cannot be trusted", len(c.damage))
 	}
-	if c.counts != c.head.Counts {
-		return corrupt("the header counts %d records by state as %v, but the tables hold %v", c.head.records(), c.head.Counts, c.counts)
+	if c.counts != h.Counts {
+		return storeerr.Corruptf("the header counts %d records by state as %v, but the tables hold %v", h.Records(), h.Counts, c.counts)
 	}
-	if n := c.count(partsTable); n != c.parts {
-		return corrupt("records have %d parts, but their table holds %d", c.parts, n)
+	return cmp.Or(
+		c.requireCount(layout.PartTable, c.parts),
+		c.requireCount(layout.JournalTable, int64(h.NextChunk-h.FirstChunk)),
+		c.requireCount(layout.RareTable, c.rare),
+	)
+}
+
+func (c *checker) requireCount(t layout.Table, want int64) error {
+	if c.header.Format1 != nil && (t == layout.RareTable || t == layout.BlobTable) {
+		return nil
 	}
-	if n := c.count(spareTable); uint64(n) != c.head.Spare.Next-c.head.Spare.First {
-		return corrupt("%d blocks of pages are parked, not %d", n, c.head.Spare.Next-c.head.Spare.First)
-	}
-	if n := c.count(journalTable); uint64(n) != c.head.NextChunk-c.head.FirstChunk {
-		return corrupt("the journal has %d chunks, not %d", n, c.head.NextChunk-c.head.FirstChunk)
+	if n := c.count(t); n != want {
+		return storeerr.Corruptf("table %s has %d entries, not %d", t, n, want)
 	}
 	return nil
 }
 
-func (c *checker) count(t table) (n int) {
-	cursor := c.bucket(t).Cursor()
-	for key, _ := cursor.First(); key != nil; key, _ = cursor.Next() {
-		n++
-	}
-	return n
-}
-
 func (c *checker) checkIndex() error {
-	var unfolded tail
-	if err := c.catchUp(&unfolded, nil); err != nil {
+	journal, err := c.readJournal()
+	if err != nil {
 		return err
 	}
-	var index tally
-	for change := range unfolded.within(0, max48) {
-		index.add(change.hash, change.new, 1)
-		index.add(change.hash, change.old, -1)
+	var index slotSum
+	for change := range journal.all() {
+		index.add(change.Hash, change.New, 1)
+		index.add(change.Hash, change.Old, -1)
 	}
-	shards := 0
-	err := c.eachShard(0, func(s shard) bool {
+	var shards int64
+	err = c.eachShard(0, func(shard layout.Shard) bool {
 		shards++
-		for i := range s.len() {
-			index.add(s.hash(i), s.ref(i), 1)
+		for i := range shard.Len() {
+			slot := shard.Slot(i)
+			index.add(slot.Hash, slot.Ref, 1)
 		}
 		return true
 	})
-	if err == nil && (index != c.records || shards != c.count(indexTable)) {
-		err = corrupt("the index, with %d entries, does not match the %d records", index.count, c.records.count)
+	if err != nil {
+		return err
 	}
-	return err
+	if index != c.records {
+		return storeerr.Corruptf("the index, with %d entries, does not match the %d records", index.count, c.records.count)
+	}
+	return c.requireCount(layout.IndexTable, shards)
 }
 
 func (c *checker) checkData() error {
-	var entries int64
-	l, err := c.seekLink([]byte(dataPrefix))
-	for ; err == nil && string(l.key) != dataEnd; l, err = c.nextLink(l) {
+	var entries, blobs int64
+	l, err := c.seekLink([]byte(layout.DataPrefix))
+	for ; err == nil && !isLastLink(l); l, err = c.nextLink(l) {
+		entries++
+		if l.IsBlob {
+			blobs++
+		}
+		if _, err := c.linkValue(l); err != nil {
+			return err
+		}
 		if err := c.stop(); err != nil {
 			return err
 		}
-		entries++
 	}
-	if err == nil && (entries != c.head.Entries || int64(c.count(dataTable)) != entries+1) {
+	if err == nil && entries != c.header.Entries {
 		err = errBrokenChain
 	}
-	return err
+	return cmp.Or(err, c.requireCount(layout.DataTable, entries+1), c.requireCount(layout.BlobTable, blobs))
+}
+
+// checkLog verifies that what the log removes is in the trees, and that what it adds
+// can be read.
+func (c *checker) checkLog() error {
+	for r := range c.unspent.dropped {
+		if _, err := c.load(r); err != nil {
+			return err
+		}
+	}
+	c.generations = append([]*generation{c.unspent}, c.generations...)
+	for _, added := range c.unspent.records {
+		if added.stored == nil {
+			continue
+		}
+		if err := c.checkContent(added.ref); err != nil {
+			return err
+		}
+	}
+	return nil
 }

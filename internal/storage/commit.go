@@ -4,34 +4,50 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
-	"syscall"
 	"time"
 
+	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/group"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/storeerr"
+	"github.com/idemstore/idemstore/internal/wal"
 )
+
+// A commit goes these steps, one commit at a time:
+//
+//  1. Its operations read a view and add their edits to a Tx, in memory.
+//  2. The edits are made durable: as a frame of the log or, if they do not suit the
+//     log, in a checkpoint that the commit waits for.
+//  3. Only then are they published, and the operations told.
+//
+// A commit that fails leaves the state as it was. If it may be on the disk all the
+// same, nothing more is written.
+
+// An Applier makes a change in a commit. If it fails it must have written nothing.
+type Applier interface{ Apply(*Tx) error }
+
+// ApplyFunc is an Applier.
+type ApplyFunc func(*Tx) error
+
+// Apply calls f.
+func (f ApplyFunc) Apply(tx *Tx) error { return f(tx) }
 
 // An Op is one caller's share of a commit.
 type Op struct {
-	// Apply makes the change. If it fails, nothing that it wrote is kept. It
-	// may be run again, when another operation has spoiled the transaction.
-	Apply func(*Tx) error
-	// Err is the outcome: nil once the change is durable. An Apply later in
-	// the queue may read it.
-	Err error
+	Applier Applier
+	// Writes is what the operation counts for in a Report.
+	Writes int
 
-	// Weight is how many writes the operation counts for in a Report.
-	Weight int
+	// Err is the outcome: nil once the change is durable. An operation later in the
+	// queue may read it.
+	Err error
 	// Report is set in one operation of each commit that wrote or failed.
 	Report *Report
-
-	spoiled bool
 }
 
 // A Report describes a commit.
 type Report struct {
-	Weight int
+	Writes int
 	Took   time.Duration
 	Err    error
 }
@@ -45,12 +61,12 @@ type Pending struct {
 // Enqueue fixes the place of ops in the order of commits. They all go in one.
 // The caller must call Wait at once.
 func (db *DB) Enqueue(ops ...*Op) Pending {
-	refusal := ErrReadOnly
+	refusal := storeerr.ErrReadOnly
 	if !db.config.ReadOnly {
 		if ticket, ok := db.queue.Add(ops...); ok {
 			return Pending{ticket, true}
 		}
-		refusal = ErrClosed
+		refusal = storeerr.ErrClosed
 	}
 	for _, op := range ops {
 		op.Err = refusal
@@ -68,186 +84,158 @@ func (p Pending) Wait(ctx context.Context) error {
 }
 
 // Update applies one change and returns once it is durable.
-func (db *DB) Update(ctx context.Context, apply func(*Tx) error) error {
-	op := &Op{Apply: apply}
+func (db *DB) Update(ctx context.Context, apply ApplyFunc) error {
+	op := &Op{Applier: apply}
 	if err := db.Enqueue(op).Wait(ctx); err != nil {
 		return err
 	}
 	return op.Err
 }
 
-// betweenCommits runs long work that no commit may overlap, on an attached file.
-func (db *DB) betweenCommits(fn func() error) error {
-	err := ErrClosed
-	db.queue.Pause(func() {
-		db.writer.Lock()
-		defer db.writer.Unlock()
-		if db.file != nil {
-			err = fn()
-		}
-	})
-	return err
-}
-
-var (
-	errSpoiled = errors.New("transaction spoiled")
-	errPadding = errors.New("idemstore: commit: no room for a spare block")
-)
-
-// leanCommits is how many commits write no spare block after a write has failed.
-const leanCommits = 1000
-
-// commit applies ops in one transaction.
+// commit is called by the queue, for one group at a time.
 func (db *DB) commit(ops []*Op) {
-	db.writer.Lock()
-	defer db.writer.Unlock()
-	start, before := time.Now(), db.commits.Load()
-	err := db.failure
-	if db.file == nil {
-		err = ErrClosed
+	db.commitLock.Lock()
+	defer db.commitLock.Unlock()
+	start := time.Now()
+	wrote, err := db.applyAndSave(ops, db.save)
+	if !wrote && err == nil {
+		return
 	}
-	if err == nil {
-		if err = db.transact(ops); errors.Is(err, errPadding) {
-			err = db.transact(ops)
-		}
-	}
-	if err != nil {
-		for _, op := range ops {
+	report := &Report{Took: time.Since(start), Err: err}
+	for _, op := range ops {
+		report.Writes += op.Writes
+		if err != nil {
 			op.Err = err
 		}
 	}
-	if err != nil || db.commits.Load() != before {
-		ops[0].Report = &Report{Took: time.Since(start), Err: err}
-		for _, op := range ops {
-			ops[0].Report.Weight += op.Weight
-		}
-	}
+	ops[0].Report = report
 }
 
-func (db *DB) transact(ops []*Op) error {
+func (db *DB) applyAndSave(ops []*Op, save func(*Tx) error) (wrote bool, err error) {
 	done := make(chan struct{})
-	defer close(done)
-	db.readers.exclude(func() { db.committing, db.committingSince = done, db.clock.Now() })
-
-	space := workspaces.Get().(*workspace)
-	defer workspaces.Put(space)
-	tx, err := new(Tx), errSpoiled
-	for errors.Is(err, errSpoiled) {
-		space.reset()
-		*tx = Tx{workspace: space}
-		err = db.apply(tx, ops)
-	}
-	var failure error
-	if tx.appending {
-		// Claims might still be granted, for work whose results have nowhere to go.
-		failure = fmt.Errorf("%w (writes are refused; the file needs repair)", err)
-	}
-	written := err == nil && tx.writes > 0
-	if written {
-		db.file.planGrowth(tx.btx.Size())
-		txid := tx.btx.ID()
-		if err = guard(tx.btx.Commit); err != nil {
-			err, written = fmt.Errorf("idemstore: commit: %w", withErrno(err)), false
-			if !db.cleanlyFailed(err, txid) {
-				db.file.redirtyMeta()
-				failure = fmt.Errorf("%w (writes are refused until the store is reopened)", err)
-			} else if db.padFrom = db.commits.Load() + leanCommits; tx.padded {
-				err = errPadding
-			}
-		}
-	}
-	if tx.btx != nil {
-		_ = guard(tx.btx.Rollback) // does nothing after a commit
-	}
-
-	db.readers.exclude(func() {
-		db.committing, db.failure = nil, failure
-		if written {
-			for _, c := range tx.changes {
-				db.tail.add(c)
-			}
-			db.tail.dropFolded(db.head.Fold, tx.head.Fold)
-			db.head = *tx.head
-			db.txid++
-			db.commits.Add(1)
-		}
+	tx := &db.tx
+	db.readers.pause(func() {
+		tx.now = db.clock.Now()
+		db.state.commit = commitUnderWay{done, tx.now}
 	})
-	return err
+	defer func() {
+		tx.reset()
+		db.readers.pause(func() { db.state.commit = commitUnderWay{} })
+		close(done)
+	}()
+
+	if err := db.apply(tx, ops); err != nil || !tx.touched {
+		return false, err
+	}
+	if err := save(tx); err != nil {
+		return false, err
+	}
+	db.commits.Add(1)
+	return true, nil
 }
 
-// apply runs ops in a new transaction and readies it for commit. bbolt has no
-// savepoints, so if one fails after writing, apply marks it, rolls back and
-// returns errSpoiled.
+// apply runs ops, and sets their errors.
 func (db *DB) apply(tx *Tx, ops []*Op) error {
-	if err := guard(func() (err error) { tx.btx, err = db.file.bolt.Begin(true); return err }); err != nil {
-		return err
-	}
-	head := db.head
-	tx.head, tx.tails = &head, []*tail{&tx.own, &db.tail}
-	tx.hasher, tx.now, tx.ops = &db.hasher, db.clock.Now(), len(ops)
-	spoil := func() error {
-		_ = guard(tx.btx.Rollback)
-		return errSpoiled
-	}
-	for _, op := range ops {
-		if op.spoiled {
-			continue
+	applyAll := func(v *view) error {
+		if db.state.failure != nil {
+			return db.state.failure
 		}
-		writes := tx.writes
-		if op.Err = guard(func() error { return op.Apply(tx) }); tx.appending {
-			return op.Err
+		below := v.generations
+		defer func() { v.generations = below }()
+		tx.view, tx.hasher, tx.ops = v, &db.hasher, len(ops)
+		tx.own.nextSeq = v.nextSeq()
+		tx.layers = append(append(tx.layers, &tx.own), below...)
+		v.generations = tx.layers
+		for _, op := range ops {
+			edits := len(tx.edits)
+			op.Err = boltfile.RecoverCorruption(func() error { return op.Applier.Apply(tx) })
+			if op.Err != nil && len(tx.edits) != edits {
+				return op.Err // half an operation must not be committed
+			}
 		}
-		if op.spoiled = op.Err != nil && tx.writes != writes; op.spoiled {
-			return spoil()
-		}
-	}
-	if tx.writes == 0 {
 		return nil
 	}
-	err := guard(func() error {
-		if err := tx.journal(!db.upkeepBroken); err != nil || db.upkeepBroken {
+	for {
+		retryAfter, err := db.tryRead(db.readers.lockForCommit(), waitIfAhead, applyAll)
+		if retryAfter == nil {
 			return err
 		}
-		return tx.balance(db.file.freePages(), db.file.pageSize, db.commits.Load() >= db.padFrom)
-	})
-	if err != nil && db.upkeepBroken {
-		return err
-	} else if err != nil {
-		// The journal can carry the index alone, at a growing cost in memory.
-		db.upkeepBroken = true
-		db.config.Logger.Error("idemstore: upkeep has stopped; the file needs repair", "path", db.path, "error", err)
-		return spoil()
+		<-retryAfter
 	}
-	head.Commits++
-	head.Clock = db.clock.Mark()
-	return guard(func() error { return tx.bucket(metaTable).Put(headerKey, head.encode()) })
 }
 
-// cleanlyFailed reports whether a failed commit left the file as it was, so
-// that writing may go on. That holds for a failed write, as on a full disk. It
-// does not for a failed sync, after which the system may have dropped pages
-// that it still shows us.
-func (db *DB) cleanlyFailed(err error, txid int) bool {
-	var write *fs.PathError
-	failedWrite := errors.As(err, &write) && write.Op == "write" || strings.Contains(err.Error(), "file resize error")
-	if !failedWrite {
+// A generation is handed to a checkpoint once it has checkpointWeight, or half the
+// log. Commits wait if the next one reaches twice that first, so memory is bounded.
+const checkpointWeight = 32 << 10
+
+// maxLoggedLargeBytes is where large values go straight to the trees. Beyond it,
+// writing them twice costs more than a checkpoint's syncs.
+const maxLoggedLargeBytes = 512 << 10
+
+// ErrFormat1 refuses a write to a file that has not been upgraded.
+var ErrFormat1 = errors.New("idemstore: the file has format 1, and must be upgraded before it is written")
+
+// save makes tx durable, and publishes it.
+func (db *DB) save(tx *Tx) error {
+	if !db.log.exists() {
+		return ErrFormat1
+	}
+	db.pace.count(db.clock.Mono())
+	size := layout.MaxCommitSize(len(tx.edits), tx.valueBytes)
+	suitsLog := wal.BlocksFor(size) <= db.log.Ring.Blocks/4 && tx.largeBytes <= maxLoggedLargeBytes &&
+		tx.own.weight <= checkpointWeight
+	if suitsLog && db.logHasRoom(size) {
+		return db.saveToLog(tx)
+	}
+
+	db.treeLock.Lock() // waits for the checkpoint under way, which may make room
+	if suitsLog && db.logHasRoom(size) {
+		db.treeLock.Unlock()
+		return db.saveToLog(tx)
+	}
+	defer db.treeLock.Unlock()
+	return db.checkpointAndGrow(&tx.own)
+}
+
+// saveAtRest is save for a file that is about to be closed.
+func (db *DB) saveAtRest(tx *Tx) error {
+	db.treeLock.Lock()
+	defer db.treeLock.Unlock()
+	return db.checkpointAll(&tx.own, 0)
+}
+
+// logHasRoom reports whether a frame of that size may be appended now.
+func (db *DB) logHasRoom(size int64) bool {
+	r := db.readers.lockForCommit()
+	defer db.readers.unlock(r)
+	s := &db.state
+	// If its newest meta page is damaged, bbolt goes back to the one before. That
+	// must name the same log, or acknowledged frames would vanish without a trace.
+	if s.header.LogIsNew || db.pace.wantsGrowth || s.failure != nil {
 		return false
 	}
-	applied := true
-	_ = db.peek(func(v *view) error {
-		applied = v.btx.ID() >= txid
-		return nil
-	})
-	return !applied
+	return db.log.HasRoom(s.header.Log.Start, size) && s.active.weight < 2*checkpointWeight
 }
 
-// withErrno recovers the cause of an error from growing the file, which bbolt
-// passes on only as text.
-func withErrno(err error) error {
-	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EIO, syscall.EROFS} {
-		if text, ok := strings.CutSuffix(err.Error(), errno.Error()); ok && !errors.Is(err, errno) {
-			return fmt.Errorf("%s%w", text, errno)
+func (db *DB) saveToLog(tx *Tx) error {
+	mark := db.clock.Mark()
+	err := db.log.Append(func(b []byte) []byte { return layout.AppendCommit(b, &mark, tx.edits) })
+	if err != nil {
+		err = fmt.Errorf("idemstore: commit: %w", err)
+		if wal.IsUncertain(err) {
+			return db.refuseWrites(err)
 		}
+		return err
 	}
-	return err
+	due := false
+	db.readers.pause(func() {
+		s := &db.state
+		s.active.applyAll(tx.edits)
+		halfFull := db.log.End.Position-s.header.Log.Start >= db.log.Ring.Blocks/2
+		due = s.frozen == nil && (halfFull || s.active.weight >= checkpointWeight)
+	})
+	if due {
+		db.startCheckpoint()
+	}
+	return nil
 }

@@ -1,151 +1,112 @@
 package storage
 
 import (
-	"encoding/binary"
-	"iter"
 	"slices"
+
+	"github.com/idemstore/idemstore/internal/layout"
 )
 
-const (
-	changeSize = 3 * size48
-	// maxRecent changes fit in the header without pushing it out of the root
-	// page. It must not exceed chunkChanges.
-	maxRecent = 32
-	// Five chunks of this size fill a page.
-	chunkChanges = 43
-)
+// The journal keeps each change to the index until the fold has passed its hash.
+// Its newest few wait in the header, and become the start of the next chunk.
 
-func appendChanges(b []byte, changes []change) []byte {
-	for _, c := range changes {
-		b = append48(append48(append48(b, c.hash), uint64(c.old)), uint64(c.new))
-	}
-	return b
+func (v *view) chunk(number uint64) (layout.Chunk, error) {
+	key := layout.Append48(v.scratch[:0], number)
+	return layout.ParseChunk(key, v.get(layout.JournalTable, key))
 }
 
-func changesIn(b []byte) iter.Seq[change] {
-	return func(yield func(change) bool) {
-		for ; len(b) >= changeSize; b = b[changeSize:] {
-			if !yield(change{read48(b), ref(read48(b[size48:])), ref(read48(b[2*size48:]))}) {
-				return
-			}
-		}
-	}
-}
+// maxUnfolded bounds the work of one fold.
+const maxUnfolded = 1 << 24
 
-// trace returns what c adds to the header's trace, if made with the fold at p.
-func (c change) trace(p foldPoint) (x uint64) {
-	for _, n := range [...]uint64{c.hash, uint64(c.old), uint64(c.new), uint64(p)} {
-		x = (x ^ n) * 0xbf58476d1ce4e5b9
-		x ^= x >> 29
+// appendJournal saves the writer's changes. Before a fold it leaves none in the
+// header, because a chunk has one fold point for all its changes.
+func (w *treeWriter) appendJournal(mayFold bool) error {
+	h := w.header
+	for _, c := range w.changes {
+		h.Trace += c.Trace(h.Fold)
 	}
-	return x
-}
-
-// A chunk of the journal holds changes that were made with the fold at one point.
-type chunk struct {
-	at      foldPoint
-	changes []byte
-}
-
-func parseChunk(b []byte) (chunk, bool) {
-	if len(b) < 8 || (len(b)-8)%changeSize != 0 {
-		return chunk{}, false
-	}
-	return chunk{foldPoint(binary.BigEndian.Uint64(b)), b[8:]}, true
-}
-
-func (v *view) chunk(number uint64) (chunk, error) {
-	key := append48(v.scratch[:0], number)
-	b, _ := unseal(journalTable, key, v.get(journalTable, key))
-	c, ok := parseChunk(b)
-	if !ok {
-		return c, corrupt("journal chunk %d is missing or fails its checksum", number)
-	}
-	return c, nil
-}
-
-// journal saves the transaction's changes and, if mayFold, folds when enough
-// have gathered.
-func (tx *Tx) journal(mayFold bool) error {
-	h := tx.head
-	for _, c := range tx.changes {
-		h.Trace += c.trace(h.Fold)
-	}
-	h.recent = slices.Concat(h.recent, tx.changes)
-	h.Unfolded = uint32(min(uint64(h.Unfolded)+uint64(len(tx.changes)), 1<<24))
-	folding := mayFold && h.Unfolded >= foldAfter
-	if !folding && len(h.recent) <= maxRecent {
+	h.Recent = slices.Concat(h.Recent, w.changes)
+	h.Unfolded = min(h.Unfolded+uint64(len(w.changes)), maxUnfolded)
+	willFold := mayFold && h.Unfolded >= foldAfter
+	if !willFold && len(h.Recent) <= layout.MaxRecent {
 		return nil
 	}
-	for changes := range slices.Chunk(h.recent, chunkChanges) {
-		key := append48(tx.scratch[:0], h.NextChunk)
-		b := binary.BigEndian.AppendUint64(tx.alloc(8+len(changes)*changeSize+checksumSize), uint64(h.Fold))
-		if err := tx.store(journalTable, key, seal(journalTable, key, appendChanges(b, changes))); err != nil {
+	for changes := range slices.Chunk(h.Recent, layout.ChunkChanges) {
+		key := layout.Append48(w.scratch[:0], h.NextChunk)
+		if err := w.put(layout.JournalTable, key, layout.EncodeChunk(key, h.Fold, changes)); err != nil {
 			return err
 		}
 		h.NextChunk++
 	}
-	h.recent = nil
-	if !folding {
-		return nil
-	}
-	if err := tx.fold(); err != nil {
-		return err
-	}
-	// A chunk that the fold has lapped holds nothing the shards lack.
-	for ; h.FirstChunk < h.NextChunk; h.FirstChunk++ {
-		c, err := tx.chunk(h.FirstChunk)
-		if err != nil || h.Fold-c.at < oneLap {
+	h.Recent = nil
+	return nil
+}
+
+// trimJournal removes the chunks that the fold has lapped.
+func (w *treeWriter) trimJournal() error {
+	for h := w.header; h.FirstChunk < h.NextChunk; h.FirstChunk++ {
+		chunk, err := w.chunk(h.FirstChunk)
+		if err != nil || h.Fold-chunk.At < layout.OneLap {
 			return err
 		}
-		if err := tx.remove(journalTable, append48(tx.scratch[:0], h.FirstChunk)); err != nil {
+		if err := w.remove(layout.JournalTable, layout.Append48(w.scratch[:0], h.FirstChunk)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// catchUp brings t, which was right for the header seen, up to the view's
-// header, or returns errReplaced if the one does not lead to the other. If seen
-// is nil it builds t afresh.
-func (v *view) catchUp(t *tail, seen *header) error {
-	h := v.head
-	first, skip, trace := h.FirstChunk, 0, uint64(0)
-	afresh := seen == nil || seen.NextChunk < h.FirstChunk
-	if afresh {
-		*t = tail{}
-		t.resize(int(h.NextChunk-h.FirstChunk) * chunkChanges / 4)
-	} else {
-		// What was recent then has become the start of the next chunk.
-		first, skip, trace = seen.NextChunk, len(seen.recent), seen.Trace
-		t.dropFolded(seen.Fold, h.Fold)
-	}
-	add := func(c change, at foldPoint) {
-		if skip > 0 {
-			skip--
-			return
-		}
-		if !afresh {
-			trace += c.trace(at)
-		}
-		if !at.passes(c.hash, h.Fold) {
-			t.add(c)
-		}
-	}
-	for number := first; number < h.NextChunk; number++ {
+// eachChange calls fn for the journal's changes from a chunk on, each with the fold
+// point at which it was made.
+func (v *view) eachChange(firstChunk uint64, fn func(layout.Change, layout.FoldPoint)) error {
+	for number := firstChunk; number < v.header.NextChunk; number++ {
 		chunk, err := v.chunk(number)
 		if err != nil {
 			return err
 		}
-		for c := range changesIn(chunk.changes) {
-			add(c, chunk.at)
+		for c := range chunk.Changes() {
+			fn(c, chunk.At)
 		}
 	}
-	for _, c := range h.recent {
-		add(c, h.Fold)
-	}
-	if !afresh && trace != h.Trace {
-		return errReplaced
+	for _, c := range v.header.Recent {
+		fn(c, v.header.Fold)
 	}
 	return nil
+}
+
+// readJournal returns the changes that are not folded yet.
+func (v *view) readJournal() (changeSet, error) {
+	h := v.header
+	var journal changeSet
+	journal.resize(int(h.NextChunk-h.FirstChunk) * layout.ChunkChanges / 4)
+	err := v.eachChange(h.FirstChunk, func(c layout.Change, at layout.FoldPoint) {
+		if !at.Passes(c.Hash, h.Fold) {
+			journal.add(c)
+		}
+	})
+	return journal, err
+}
+
+// updateJournal is readJournal, given a journal that was right for the header seen,
+// or the zero one. It returns errReplaced if that header does not lead to the view's.
+func (v *view) updateJournal(journal changeSet, seen *layout.Header) (changeSet, error) {
+	h := v.header
+	if journal.bins == nil || seen.NextChunk < h.FirstChunk {
+		return v.readJournal()
+	}
+	journal.dropFolded(seen.Fold, h.Fold)
+	known, trace := len(seen.Recent), seen.Trace
+	err := v.eachChange(seen.NextChunk, func(c layout.Change, at layout.FoldPoint) {
+		if known > 0 {
+			known--
+			return
+		}
+		trace += c.Trace(at)
+		if !at.Passes(c.Hash, h.Fold) {
+			journal.add(c)
+		}
+	})
+	if err == nil && trace != h.Trace {
+		err = errReplaced
+	}
+	return journal, err
 }

@@ -1,18 +1,21 @@
 package storage
 
 import (
-	"bytes"
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
+	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/clock"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
-// A reader keeps a read transaction between lookups, since opening one costs
-// about as much as the lookup. Together the readers' mutexes are also the lock
-// on the DB's published state: one to read it, all to change it.
+// A reader keeps a read transaction from one checkpoint to the next, since opening
+// one costs about as much as a lookup. Together the readers' mutexes are also the
+// lock on the DB's state: one to read it, all to change it.
 type reader struct {
 	mu sync.Mutex
 	view
@@ -20,30 +23,39 @@ type reader struct {
 }
 
 type readers struct {
-	all  []reader
+	all  []reader  // the first is for whoever holds commitLock
 	idle sync.Pool // tends to hand each processor the same reader again
 	next atomic.Uint32
 }
 
+func (rs *readers) init() { rs.all = make([]reader, 1+min(2*runtime.GOMAXPROCS(0), 64)) }
+
 func (rs *readers) lock() *reader {
 	r, ok := rs.idle.Get().(*reader)
 	if !ok || !r.mu.TryLock() {
-		r = &rs.all[rs.next.Add(1)%uint32(len(rs.all))]
+		r = &rs.all[1+rs.next.Add(1)%uint32(len(rs.all)-1)]
 		r.mu.Lock()
 	}
 	return r
 }
 
-func (rs *readers) unlock(r *reader) {
-	r.mu.Unlock()
-	rs.idle.Put(r)
+func (rs *readers) lockForCommit() *reader {
+	rs.all[0].mu.Lock()
+	return &rs.all[0]
 }
 
-// exclude runs fn with no lookup under way and no read transaction kept.
-func (rs *readers) exclude(fn func()) {
+func (rs *readers) unlock(r *reader) {
+	r.mu.Unlock()
+	if r != &rs.all[0] {
+		rs.idle.Put(r)
+	}
+}
+
+// pause runs fn with no lookup under way. It may change the active generation and
+// the commit under way, which views do not depend on.
+func (rs *readers) pause(fn func()) {
 	for i := range rs.all {
 		rs.all[i].mu.Lock()
-		rs.all[i].end()
 	}
 	fn()
 	for i := range rs.all {
@@ -51,103 +63,122 @@ func (rs *readers) exclude(fn func()) {
 	}
 }
 
+// exclude is pause, and also ends every view, so that fn may change any of the state.
+func (rs *readers) exclude(fn func()) {
+	rs.pause(func() {
+		for i := range rs.all {
+			rs.all[i].end()
+		}
+		fn()
+	})
+}
+
+func (r *reader) begin(s *state) error {
+	if r.tx != nil {
+		return nil
+	}
+	tx, err := s.file.Bolt.Begin(false)
+	if err != nil {
+		return err
+	}
+	r.view = view{tx: tx, header: &s.header, journal: &s.journal, generations: append(r.generations, s.active)}
+	if s.frozen != nil {
+		r.generations = append(r.generations, s.frozen)
+	}
+	return nil
+}
+
 func (r *reader) end() {
-	if r.btx != nil {
-		_ = r.btx.Rollback() // fails only on a closed transaction
-		r.view = view{}
+	if r.tx != nil {
+		_ = r.tx.Rollback() // fails only on a closed transaction
+		clear(r.generations)
+		r.view = view{generations: r.generations[:0]}
 	}
 }
 
-// withView runs fn on a view of the published state.
-//
-// bbolt shows a commit before its last sync has finished. fn is told when the
-// file is ahead like that, while the header and tail are not.
-func (db *DB) withView(fn func(v *view, ahead bool) error) error {
-	r := db.readers.lock()
-	defer db.readers.unlock(r)
-	if db.file == nil {
-		return ErrClosed
+// bbolt shows a commit before its last sync has finished. The trees are then ahead
+// of the state, and a tolerance says what a read makes of that.
+type tolerance int
+
+const (
+	// waitIfAhead reads only trees that match the state.
+	waitIfAhead tolerance = iota
+	// proveIfAhead suits a lookup. Versions never change, so it either proves its
+	// answer against the state's header, or fails and is tried again afterwards.
+	proveIfAhead
+	// showIfAhead reads what the commit wrote, unless its sync has failed.
+	showIfAhead
+)
+
+// read runs fn on a view of the state, if need be after waiting for bbolt's commit.
+func (db *DB) read(ctx context.Context, tolerate tolerance, fn func(*view) error) error {
+	for {
+		retryAfter, err := db.tryRead(db.readers.lock(), tolerate, fn)
+		if retryAfter == nil {
+			return err
+		}
+		if err := await(ctx, retryAfter); err != nil {
+			return err
+		}
 	}
-	if db.committing != nil {
+}
+
+// tryRead unlocks r. It returns an event after which to try again, or else fn's error.
+func (db *DB) tryRead(r *reader, tolerate tolerance, fn func(*view) error) (retryAfter <-chan struct{}, err error) {
+	defer db.readers.unlock(r)
+	s := &db.state
+	if s.file == nil {
+		return nil, db.whyDetached()
+	}
+	if s.treeCommit != nil {
 		defer r.end() // a commit that has to remap waits for every transaction
 	}
-	return guard(func() error {
-		if r.btx == nil {
-			btx, err := db.file.bolt.Begin(false)
-			if err != nil {
-				return err
-			}
-			r.view = view{btx: btx, head: &db.head, tails: db.tails[:]}
+	ahead := false
+	err = boltfile.RecoverCorruption(func() error {
+		if err := r.begin(s); err != nil {
+			return err
 		}
-		return fn(&r.view, r.btx.ID() != db.txid)
+		ahead = r.tx.ID() != s.txID
+		if ahead && (tolerate == waitIfAhead || tolerate == showIfAhead && s.treeCommit == nil) {
+			return storeerr.ErrCorrupt
+		}
+		return fn(&r.view)
 	})
-}
-
-// peek runs fn whether or not the file is ahead.
-func (db *DB) peek(fn func(*view) error) error {
-	return db.withView(func(v *view, _ bool) error { return fn(v) })
-}
-
-// peekData is peek, unless the file shows a commit whose sync failed.
-func (db *DB) peekData(fn func(*view) error) error {
-	return db.withView(func(v *view, ahead bool) error {
-		if ahead && db.committing == nil {
-			return db.failure
-		}
-		return fn(v)
-	})
-}
-
-// read runs fn on durable state, if need be after waiting for a commit.
-//
-// With proves set, fn is also tried while the file is ahead. That suits a
-// lookup: versions never change, so it either proves its answer against the
-// published header, or misses something that the commit removed and fails.
-func (db *DB) read(ctx context.Context, proves bool, fn func(*view) error) error {
-	for {
-		var wait <-chan struct{}
-		var failure error
-		err := db.withView(func(v *view, ahead bool) error {
-			if ahead {
-				if wait, failure = db.committing, db.failure; !proves {
-					return ErrCorrupt
-				}
-			}
-			return fn(v)
-		})
-		switch {
-		case err == nil || !errors.Is(err, ErrCorrupt):
-			return err
-		case failure != nil:
-			return failure
-		case wait == nil:
-			return err
-		}
-		if err := await(ctx, wait); err != nil {
-			return err
-		}
+	causedByCommit := boltfile.LostMap(err) || ahead && errors.Is(err, storeerr.ErrCorrupt)
+	switch {
+	case !causedByCommit:
+		return nil, err
+	case s.treeCommit != nil:
+		return s.treeCommit, nil
+	case s.failure != nil:
+		return nil, s.failure
 	}
+	return nil, err
 }
 
-// Get returns k's durable record, expired or not, with its parts. If the record
-// has expired by now, no commit that still took it for live is under way.
-func (db *DB) Get(ctx context.Context, k Key, now clock.Time) (Item, error) {
-	return db.GetWith(ctx, k, now, bytes.Clone)
+// whyDetached is for a caller that holds a reader.
+func (db *DB) whyDetached() error {
+	if boltfile.LostMap(db.state.failure) {
+		return db.state.failure
+	}
+	return storeerr.ErrClosed
 }
 
-// GetWith is Get, and keeps of each part what copyPart returns.
-func (db *DB) GetWith(ctx context.Context, k Key, now clock.Time, copyPart func([]byte) []byte) (it Item, err error) {
+// Get returns a copy of k's durable record, expired or not. If the record has
+// expired by now, no commit that still took it for live is under way.
+func (db *DB) Get(ctx context.Context, k layout.Key, now clock.Time, copyPart PartCopier) (it Item, err error) {
 	for {
-		var wait <-chan struct{}
-		err = db.read(ctx, true, func(v *view) (err error) {
-			if it, err = v.GetWith(k, copyPart); it.Found() && db.committingSince < it.Expiry && it.Expiry <= now {
-				wait = db.committing
-			}
+		var commit commitUnderWay
+		err = db.read(ctx, proveIfAhead, func(v *view) (err error) {
+			commit = db.state.commit
+			it, err = v.lookUp(k, copyPart)
 			return err
 		})
-		if err != nil || wait == nil {
+		expiredDuringCommit := commit.done != nil && it.Found() && commit.began < it.Expiry && it.Expiry <= now
+		if err != nil || !expiredDuringCommit {
 			return it, err
-		} else if err := await(ctx, wait); err != nil {
+		}
+		if err := await(ctx, commit.done); err != nil {
 			return Item{}, err
 		}
 	}

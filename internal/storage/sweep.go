@@ -3,211 +3,241 @@ package storage
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
-	"errors"
+	"slices"
 
+	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/clock"
+	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
-// The log is cut into stretches of this many sequence numbers. The due table
-// lists each finished stretch under its earliest expiry, so a sweep reads only
-// stretches that have something to remove.
-const stretchLength = 256
-
-func dueKey(due clock.Time, stretch uint64) []byte {
-	return append48(binary.BigEndian.AppendUint64(make([]byte, 0, 8+size48), uint64(due)), stretch)
-}
-
-func parseDue(key, sealed []byte) (due clock.Time, stretch uint64, ok bool) {
-	if _, ok := unseal(dueTable, key, sealed); !ok || len(key) != 8+size48 {
-		return 0, 0, false
-	}
-	return clock.Time(binary.BigEndian.Uint64(key)), read48(key[8:]), true
-}
-
-// advance uses up the sequence number under which r was just written.
-func (tx *Tx) advance(r Record) error {
-	h := tx.head
-	if !r.Hot && r.Expiry != clock.Never {
-		h.OpenDue, h.Horizon = min(h.OpenDue, r.Expiry), max(h.Horizon, r.Expiry)
-	}
-	if h.NextSeq++; h.NextSeq%stretchLength != 0 {
-		return nil
-	}
-	due := h.OpenDue
-	h.OpenDue = clock.Never
-	return tx.schedule(h.NextSeq/stretchLength-1, due)
-}
-
-func (tx *Tx) schedule(stretch uint64, due clock.Time) error {
-	if due == clock.Never {
-		return nil
-	}
-	key := dueKey(due, stretch)
-	return tx.store(dueTable, key, seal(dueTable, key, nil))
-}
-
-// A Sweep removes the records that had expired by Until, over as many
-// transactions as it takes. It survives damage: what cannot be read is left
-// where it is.
+// A Sweep removes the records that had expired by Until, over as many commits as it
+// takes. It survives damage: what cannot be read is left where it is.
+//
+// It reads the generations first and then the stretches that are due, so it also
+// meets a record that a checkpoint moves meanwhile.
 type Sweep struct {
 	Until clock.Time
 
-	from []byte // the due key to go on from
-	done bool
-}
-
-// A Swept is the outcome of one transaction of a sweep.
-type Swept struct {
-	Removed int
-	Damage  error // the first thing that could not be read
-	Next    Sweep // what is left, if the transaction commits
-}
-
-// tolerate notes, and does not return, the failure to delete an entry that was
-// just read. A damaged key beside it can hide it from bbolt's search.
-func (s *Swept) tolerate(err error) error {
-	if !errors.Is(err, errMissing) {
-		return err
-	}
-	s.Damage = cmp.Or(s.Damage, err)
-	return nil
+	nextRef layout.Ref // where to go on in the generations
+	inTrees bool
+	nextDue []byte // the key to go on from in the due table
+	done    bool
 }
 
 // Done reports whether nothing is left.
 func (s Sweep) Done() bool { return s.done }
 
-// Due reports whether a sweep up to now would find work.
-func (db *DB) Due(now clock.Time) (due bool, err error) {
-	err = db.peek(func(v *view) error {
-		key, sealed := v.cursor(dueTable).First()
-		first, _, ok := parseDue(key, sealed)
-		due = v.head.OpenDue <= now || key != nil && (!ok || first <= now)
-		return nil
-	})
-	return due, err
+// A Budget bounds what a sweep reads in one commit.
+type Budget struct {
+	Records int // a stretch that is begun is finished
+	Bytes   int
+	// AtLeastOne lets the first record be larger than Bytes.
+	AtLeastOne bool
 }
 
-// SweepBudget returns how many records a sweep can read in this transaction:
-// enough to outpace the other operations in it, too few to hold them up.
-func (tx *Tx) SweepBudget() int {
+// SweepBytes is the bound in bytes that suits any commit.
+const SweepBytes = 8 << 20
+
+// SweepBudget returns enough to outpace the other operations in this commit, and too
+// little to hold them up.
+func (tx *Tx) SweepBudget() Budget {
+	records := tx.ops
 	if tx.ops == 1 {
-		return 4 * stretchLength
+		records = 4 * layout.StretchLength
 	}
-	return tx.ops
+	return Budget{Records: records, Bytes: SweepBytes, AtLeastOne: true}
 }
 
-// Sweep carries s on, a stretch at a time, until it has read budget records.
-func (tx *Tx) Sweep(s Sweep, budget int) (Swept, error) {
+// Swept is the outcome of one commit of a sweep.
+type Swept struct {
+	Removed int
+	Damage  error // the first thing that could not be read
+	Next    Sweep // what is left, if the commit succeeds
+}
+
+type sweeper struct {
+	Swept
+	tx     *Tx
+	budget Budget
+}
+
+type victim struct {
+	hash    uint64
+	version Version
+}
+
+// Sweep carries s on until the budget is spent.
+func (tx *Tx) Sweep(s Sweep, budget Budget) Swept {
 	s.Until = min(s.Until, tx.now) // another process can have set the clock back
-	out := Swept{Next: s}
-	for budget > 0 {
-		key, sealed := tx.cursor(dueTable).Seek(out.Next.from)
-		due, stretch, ok := parseDue(key, sealed)
-		if key == nil || ok && due > s.Until {
-			out.Next.done = true
+	sw := sweeper{Swept: Swept{Next: s}, tx: tx, budget: budget}
+	if !s.inTrees {
+		sw.Next.inTrees = sw.sweepGenerations()
+	}
+	if sw.Next.inTrees {
+		if err := boltfile.RecoverCorruption(sw.sweepTrees); err != nil {
+			sw.note(err)
+			sw.Next.done = true
+		}
+	}
+	return sw.Swept
+}
+
+func (sw *sweeper) note(damage error) { sw.Damage = cmp.Or(sw.Damage, damage) }
+
+// afford takes a record that is about to be read out of the budget, if it fits.
+func (sw *sweeper) afford(stored []byte) bool {
+	if len(stored) > sw.budget.Bytes && !sw.budget.AtLeastOne {
+		return false
+	}
+	sw.budget.Bytes -= len(stored)
+	sw.budget.AtLeastOne = false
+	return true
+}
+
+func (sw *sweeper) remove(v victim) {
+	sw.tx.Delete(layout.Key{Hash: v.hash}, v.version)
+	sw.Removed++
+}
+
+// sweepGenerations reports whether it has got through them.
+func (sw *sweeper) sweepGenerations() bool {
+	v := sw.tx.view
+	for _, g := range slices.Backward(v.generations[1:]) {
+		first, _ := g.search(sw.Next.nextRef)
+		for _, added := range g.records[first:] {
+			sw.Next.nextRef = added.ref
+			_, expiry := layout.Peek(added.stored)
+			if added.stored == nil || added.ref.IsHot() || expiry > sw.Next.Until || v.isDropped(added.ref) {
+				continue
+			}
+			// As in the trees, a commit may take a stretch's worth more than its budget.
+			if sw.budget.Records <= -layout.StretchLength/2 || !sw.afford(added.stored) {
+				return false
+			}
+			sw.budget.Records--
+			record, err := v.parseAdded(added)
+			if err != nil {
+				sw.note(err)
+				continue
+			}
+			sw.remove(victim{record.Hash(sw.tx.hasher), versionOf(&record)})
+		}
+	}
+	return true
+}
+
+func (sw *sweeper) sweepTrees() error {
+	v := sw.tx.view
+	c := v.bucket(layout.DueTable).Cursor()
+	for key, stored := c.Seek(sw.Next.nextDue); ; key, stored = c.Next() {
+		due, err := layout.ParseDue(key, stored)
+		switch {
+		case key == nil, err == nil && due.Time > sw.Next.Until:
+			sw.Next.done = true
+			return nil
+		case bytes.Compare(key, sw.Next.nextDue) < 0 || len(key) > 64:
+			return storeerr.Corruptf("the due table is out of order")
+		case sw.budget.Records <= 0:
+			return nil
+		case err != nil:
+			sw.note(err)
+		case !sw.sweepStretch(v.currentDue(due)):
+			return nil
+		}
+		sw.Next.nextDue = append(bytes.Clone(key), 0)
+	}
+}
+
+// currentDue returns an entry of the due table as the generations have moved it.
+func (v *view) currentDue(due layout.Due) layout.Due {
+	for _, g := range v.generations {
+		if move, ok := g.rescheduled[due.Stretch]; ok {
+			return layout.Due{Time: move.to, Stretch: due.Stretch}
+		}
+	}
+	return due
+}
+
+// sweepStretch reports false if the budget ran out inside the stretch.
+func (sw *sweeper) sweepStretch(due layout.Due) bool {
+	if due.Time > sw.Next.Until {
+		return true
+	}
+	var found expired
+	err := boltfile.RecoverCorruption(func() (err error) {
+		found, err = sw.findExpired(due.Stretch)
+		return err
+	})
+	if err != nil {
+		// Deleting next to a broken page would make bbolt read it at the checkpoint, and
+		// next to a misplaced key could lift that key into the branch above.
+		sw.note(err)
+		found = expired{nextDue: clock.Never}
+	}
+	for _, v := range found.victims {
+		sw.remove(v)
+	}
+	if !found.cutShort {
+		sw.tx.edit(layout.Edit{Kind: layout.Reschedule, Due: due, NewDue: found.nextDue})
+	}
+	sw.budget.Records--
+	return !found.cutShort
+}
+
+// expired is what a sweep has found in a stretch.
+type expired struct {
+	victims  []victim
+	nextDue  clock.Time // the earliest expiry among the other records
+	cutShort bool
+}
+
+func (sw *sweeper) findExpired(stretch uint64) (expired, error) {
+	v := sw.tx.view
+	found := expired{nextDue: clock.Never}
+	first := layout.NewRef(stretch*layout.StretchLength, false).AppendKey(nil)
+	end := layout.NewRef((stretch+1)*layout.StretchLength, false).AppendKey(nil)
+	var last []byte
+	read := 0
+	c := v.bucket(layout.RecordTable).Cursor()
+	for key, value := c.Seek(first); isRecordKey(key) && read < layout.StretchLength; key, value = c.Next() {
+		if bytes.Compare(key, last) <= 0 || len(key) != layout.Size48 {
+			return found, storeerr.Corruptf("the records are out of order at %x", key[:min(len(key), layout.Size48)])
+		}
+		last = key
+		stored := v.content(layout.RecordTable, key, value)
+		if bytes.Compare(key, end) >= 0 && endsStretch(key, stored) {
 			break
 		}
-		if !ok && bytes.Compare(key, out.Next.from) < 0 || len(key) > 64 {
-			return out, corrupt("the due table is out of order")
-		}
-		key = bytes.Clone(key)
-		out.Next.from = append(key[:len(key):len(key)], 0)
-		if !ok {
-			out.Damage = cmp.Or(out.Damage, corrupt("an entry of the due table fails its checksum"))
-			budget--
+		read++
+		if v.isDropped(layout.Ref(layout.Read48(key))) {
 			continue
 		}
-		next, read, err := tx.sweepStretch(stretch, &out)
-		if err == nil {
-			err = out.tolerate(tx.remove(dueTable, key))
+		if _, expiry := layout.Peek(stored); expiry > sw.Next.Until {
+			found.nextDue = min(found.nextDue, expiry)
+			continue
 		}
-		if err == nil {
-			err = tx.schedule(stretch, next)
+		if !sw.afford(stored) {
+			found.cutShort = true
+			break
 		}
+		record, err := layout.ParseRecord(layout.RecordTable, key, stored)
 		if err != nil {
-			return out, err
+			sw.note(err)
+			continue
 		}
-		budget -= read + 1
+		found.victims = append(found.victims, victim{record.Hash(sw.tx.hasher), versionOf(&record)})
 	}
-	if out.Next.done && tx.head.OpenDue <= s.Until {
-		tx.Touch()
-		next, _, err := tx.sweepStretch(tx.head.NextSeq/stretchLength, &out)
-		tx.head.OpenDue = next
-		return out, err
-	}
-	return out, nil
+	sw.budget.Records -= read
+	return found, nil
 }
 
-// sweepStretch returns the earliest expiry among the records that it leaves.
-func (tx *Tx) sweepStretch(stretch uint64, out *Swept) (next clock.Time, read int, err error) {
-	type victim struct {
-		hash    uint64
-		version Version
+// endsStretch reports whether a key past a stretch's end is really that, and not a
+// damaged one within it. A large record is taken at its word, unread.
+func endsStretch(key, stored []byte) bool {
+	if len(stored) > layout.LargeValue {
+		return true
 	}
-	var victims []victim
-	if (stretch+1)*stretchLength > tx.head.YoungFrom {
-		if err := tx.age(); err != nil {
-			return 0, 0, err
-		}
-	}
-	next = clock.Never
-	damage := guard(func() error {
-		log := tx.bucket(logTable)
-		end := append48(nil, (stretch+1)*stretchLength<<1)
-		c := log.Cursor()
-		var last []byte
-		for key, value := c.Seek(append48(nil, stretch*stretchLength<<1)); isRecord(key) && read < stretchLength; key, value = c.Next() {
-			if bytes.Compare(key, last) <= 0 {
-				return corrupt("the log is out of order at record %x", key[:min(len(key), size48)])
-			}
-			sealed := content(log, key, value)
-			if last = key; bytes.Compare(key, end) >= 0 {
-				if _, ok := unseal(logTable, key, sealed); ok {
-					break
-				}
-			}
-			read++
-			if expiry := peekExpiry(sealed); expiry > out.Next.Until {
-				next = min(next, expiry)
-				continue
-			}
-			var s stored
-			err := s.decode(logTable, key, sealed)
-			for i := uint32(0); err == nil && i < s.parts.count; i++ {
-				_, err = tx.part(s.parts.id, i)
-			}
-			if err != nil {
-				out.Damage = cmp.Or(out.Damage, err)
-				continue
-			}
-			victims = append(victims, victim{s.hash(tx.hasher), s.Version})
-		}
-		return nil
-	})
-	if damage != nil {
-		// Deleting next to a broken page would make bbolt read it at commit, and
-		// next to a misplaced key could lift that key into the branch above.
-		out.Damage = cmp.Or(out.Damage, damage)
-		return clock.Never, read, nil
-	}
-	for _, v := range victims {
-		if err := tx.Delete(Key{hash: v.hash}, v.version); err == nil {
-			out.Removed++
-		} else if out.tolerate(err) != nil {
-			return next, read, err
-		}
-	}
-	return next, read, nil
+	_, ok := layout.Verify(layout.RecordTable, key, stored)
+	return ok
 }
-
-// The log ends in two empty entries. When bbolt splits a leaf it leaves at
-// least three entries on the right, and without these a lone writer's pages
-// would stay two records short of full.
-var logEnd = [2][]byte{
-	{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0},
-	{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 1},
-}
-
-// isRecord reports whether a cursor on the log or hot table is not at its end.
-func isRecord(key []byte) bool { return key != nil && !bytes.Equal(key, logEnd[0]) }

@@ -3,7 +3,9 @@
 package trials
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -30,7 +32,8 @@ type disk struct {
 	turn sync.Mutex // held for each change, from its hook to its effect
 	hook func(change) syscall.Errno
 	// forgetful makes a failed sync act as on Linux: the pages stay readable
-	// but count as clean, so that no later sync writes them.
+	// but count as clean, so that no later sync writes them. The next sync of every
+	// other descriptor that was open fails too.
 	forgetful bool
 
 	mu sync.Mutex // guards the nodes' contents
@@ -44,6 +47,9 @@ const (
 	grow       changeKind = "growth"
 	writePages changeKind = "page write"
 	writeMeta  changeKind = "meta write"
+	writeFrame changeKind = "frame write"
+	writeSeal  changeKind = "seal write" // follows a commit that is durable already
+	syncFrame  changeKind = "frame sync"
 	syncPages  changeKind = "page sync"
 	syncMeta   changeKind = "meta sync"
 	syncFile   changeKind = "file sync" // fsync, where a commit uses fdatasync
@@ -96,9 +102,39 @@ type node struct {
 
 	live, durable []byte
 	writes        []write // not synced
+	failedSyncs   int     // that made it forget writes
 
 	names   map[string]*node   // durable
 	renames []map[string]*node // not synced; each is atomic, and nil removes a name
+}
+
+// A descriptor is one opening of a file. The disk's mutex guards it.
+type descriptor struct {
+	failedSyncs int // of the file, as far as they have been reported here
+	hasWritten  bool
+	wroteMeta   bool // in its last write
+	writesLog   bool // the store writes its log through a descriptor of its own
+}
+
+// kindOf tells what a write through d is for.
+func (d *descriptor) kindOf(w write) changeKind {
+	const block, magic = 4096, "iWAL"
+	lastBlock := w.data[max(0, len(w.data)-block):]
+	isSeal := bytes.HasPrefix(lastBlock, []byte(magic)) && binary.BigEndian.Uint32(lastBlock[20:]) == 0
+	isBlank := len(bytes.Trim(w.data, "\x00")) == 0 // a seal's first half, at the end of the ring
+	if !d.hasWritten {
+		d.hasWritten, d.writesLog = true, isSeal || isBlank || bytes.HasPrefix(w.data, []byte(magic))
+	}
+	d.wroteMeta = w.isMeta()
+	switch {
+	case d.writesLog && (isSeal || isBlank):
+		return writeSeal
+	case d.writesLog:
+		return writeFrame
+	case w.isMeta():
+		return writeMeta
+	}
+	return writePages
 }
 
 // A write without data sets the file's size to its offset.
@@ -140,6 +176,7 @@ func (n *node) change(ctx context.Context, kind changeKind, name string, apply f
 			errno = 0
 		case errno != syscall.EINTR && kind.isSync() && d.forgetful:
 			n.writes = slices.DeleteFunc(n.writes, func(w write) bool { return w.data != nil })
+			n.failedSyncs++
 		}
 	})
 	return errno
@@ -161,7 +198,7 @@ func (n *node) add(ctx context.Context, name string, mode uint32, out *fuse.Entr
 
 func (n *node) Create(ctx context.Context, name string, _, _ uint32, out *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
 	inode, errno := n.add(ctx, name, syscall.S_IFREG, out)
-	return inode, nil, fuse.FOPEN_NOFLUSH, errno
+	return inode, new(descriptor), fuse.FOPEN_NOFLUSH, errno
 }
 
 func (n *node) Mkdir(ctx context.Context, name string, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
@@ -185,7 +222,9 @@ func (n *node) Rename(ctx context.Context, name string, folder fs.InodeEmbedder,
 }
 
 func (n *node) Open(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	return nil, fuse.FOPEN_NOFLUSH, 0
+	n.disk.mu.Lock()
+	defer n.disk.mu.Unlock()
+	return &descriptor{failedSyncs: n.failedSyncs}, fuse.FOPEN_NOFLUSH, 0
 }
 
 func (n *node) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
@@ -210,31 +249,37 @@ func (n *node) Read(_ context.Context, _ fs.FileHandle, dest []byte, offset int6
 	return fuse.ReadResultData(dest[:copy(dest, n.live[min(int(offset), len(n.live)):])]), 0
 }
 
-func (n *node) Write(ctx context.Context, _ fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
-	kind, w := writePages, write{int(offset), slices.Clone(data)}
-	if w.isMeta() {
-		kind = writeMeta
-	}
+func (n *node) Write(ctx context.Context, handle fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
+	w := write{int(offset), slices.Clone(data)}
+	n.disk.mu.Lock()
+	kind := handle.(*descriptor).kindOf(w)
+	n.disk.mu.Unlock()
 	if errno := n.write(ctx, kind, w); errno != 0 {
 		return 0, errno
 	}
 	return uint32(len(data)), 0
 }
 
-func (n *node) Fsync(ctx context.Context, _ fs.FileHandle, flags uint32) syscall.Errno {
+func (n *node) Fsync(ctx context.Context, handle fs.FileHandle, flags uint32) syscall.Errno {
 	const dataOnly = 1
 	kind := syncPages
+	from, ok := handle.(*descriptor)
+	if !ok {
+		from = new(descriptor) // of a folder
+	}
 	n.disk.mu.Lock()
 	switch {
 	case n.IsDir():
 		kind = syncFolder
 	case flags&dataOnly == 0:
 		kind = syncFile
-	case len(n.writes) > 0 && n.writes[len(n.writes)-1].isMeta():
+	case from.writesLog:
+		kind = syncFrame
+	case from.wroteMeta:
 		kind = syncMeta
 	}
 	n.disk.mu.Unlock()
-	return n.change(ctx, kind, n.name(), func() {
+	errno := n.change(ctx, kind, n.name(), func() {
 		for _, w := range n.writes {
 			n.durable = w.applyTo(n.durable)
 		}
@@ -246,6 +291,13 @@ func (n *node) Fsync(ctx context.Context, _ fs.FileHandle, flags uint32) syscall
 		}
 		n.writes, n.renames = nil, nil
 	})
+	n.disk.mu.Lock()
+	defer n.disk.mu.Unlock()
+	if errno == 0 && !n.IsDir() && from.failedSyncs != n.failedSyncs {
+		errno = syscall.EIO
+	}
+	from.failedSyncs = n.failedSyncs
+	return errno
 }
 
 // A fate is what a power cut does to the changes that are not synced.

@@ -18,6 +18,15 @@ import (
 	"github.com/idemstore/idemstore"
 )
 
+// resultFor returns a result whose commit makes that kind of change: a small one for
+// the log, and else one that has to go straight to bbolt.
+func resultFor(kind changeKind) string {
+	if kind == writeFrame || kind == syncFrame {
+		return "result"
+	}
+	return strings.Repeat("large", 10<<10)
+}
+
 // An action is a call whose changes to the disk are failed in turn.
 type action struct {
 	name string
@@ -151,7 +160,7 @@ func (f *faultTrial) withCuts(hook func(change) syscall.Errno) func(change) sysc
 	return func(c change) syscall.Errno {
 		if c.kind.isSync() && *long {
 			f.cut(c.kind, fates...)
-		} else if c.kind == syncPages {
+		} else if c.kind == syncPages || c.kind == syncFrame {
 			f.cut(c.kind, reordered)
 		}
 		return hook(c)
@@ -186,9 +195,13 @@ func (f *faultTrial) try(a action, flt fault) *change {
 		f.closeAll(clients)
 		return nil
 	}
-	f.expect("the call", err, flt.cause)
+	if hit.kind == writeSeal {
+		f.expect("the call", err, nil, flt.cause) // it fails only if it has more to write
+	} else {
+		f.expect("the call", err, flt.cause)
+	}
 	f.expectReplays("after the fault", clients)
-	if a.claimed {
+	if a.claimed && hit.kind != writeSeal {
 		f.expect("the ending", err, idemstore.ErrNotRecorded)
 		f.expectNotFree(a, c, clients, hit.kind, flt.cause)
 	}
@@ -225,7 +238,7 @@ func (f *faultTrial) try(a action, flt fault) *change {
 // expectNotFree asks every process for a key whose ending has failed.
 func (f *faultTrial) expectNotFree(a action, c *claim, clients []client, at changeKind, cause error) {
 	want := []error{idemstore.ErrInterrupted}
-	if at == syncMeta || at == writeMeta { // the ending may be in the file all the same
+	if at == syncFrame || at == syncMeta || at == writeMeta { // the ending may be in the file all the same
 		if want = append(want, idemstore.ErrCompleted, cause); a.name == "Abort" {
 			return
 		}
@@ -270,7 +283,7 @@ func TestEachChangeFails(t *testing.T) {
 		}
 		t.Logf("%d faults %v", n, failed)
 		f.logCuts()
-		require.GreaterOrEqual(t, len(failed), sized(6, 9, 9), "a kind of change was never failed")
+		require.GreaterOrEqual(t, len(failed), sized(9, 12, 12), "a kind of change was never failed")
 	})
 }
 
@@ -338,7 +351,7 @@ func TestReadsFromAFailedTransaction(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, shared bool) {
 		f := newFaultTrial(t, shared)
-		for _, at := range []changeKind{writePages, syncPages, writeMeta, syncMeta} {
+		for _, at := range []changeKind{writeFrame, syncFrame, writePages, syncPages, writeMeta, syncMeta} {
 			clients := f.prepare()
 			c := clients[0]
 			held := f.mustBegin(c, newKey(paidPrefix))
@@ -357,18 +370,18 @@ func TestReadsFromAFailedTransaction(t *testing.T) {
 				return syscall.EIO
 			})
 			var calls sync.WaitGroup
-			calls.Go(func() { f.expect("the first DoTx", c.doTx(newKey(paidPrefix), "first"), syscall.EIO) })
+			calls.Go(func() { f.expect("the first DoTx", c.doTx(newKey(paidPrefix), resultFor(at)), syscall.EIO) })
 			await(t, "the commit", stalled.Load)
 			calls.Go(func() { f.expect("a CompleteTx that read from it", held.end(opCompleteTx, "second"), syscall.EIO) })
 			calls.Go(func() {
 				r := c.call(Request{Op: opUpdate, Key: "declined", Decline: true})
 				f.expect("an Update that declined because of it", r.err(), syscall.EIO)
 			})
-			await(t, "the readers", func() bool { return payments() == before+3 })
+			await(t, "the readers beside a stalled "+string(at), func() bool { return payments() == before+3 })
 			letGo()
 			calls.Wait()
 
-			if at == writePages {
+			if at == writeFrame || at == writePages {
 				f.expect("a later DoTx", c.doTx(newKey(paidPrefix), "later"), nil)
 			}
 			f.closeAll(clients)
@@ -383,7 +396,7 @@ func TestReadsFromAFailedTransaction(t *testing.T) {
 func TestFailedEndingBesideALiveClaim(t *testing.T) {
 	t.Parallel()
 	f := newFaultTrial(t, true)
-	for _, at := range []changeKind{writePages, syncPages} {
+	for _, at := range []changeKind{writeFrame, writePages, syncPages} {
 		clients := f.prepare()
 		failing, live := f.mustBegin(clients[0], "failing"), f.mustBegin(clients[0], "live")
 		f.disk.intercept(func(c change) syscall.Errno {
@@ -392,7 +405,7 @@ func TestFailedEndingBesideALiveClaim(t *testing.T) {
 			}
 			return 0
 		})
-		f.expect("Complete", failing.end(opComplete, "result"), idemstore.ErrNotRecorded)
+		f.expect("Complete", failing.end(opComplete, resultFor(at)), idemstore.ErrNotRecorded)
 		for i, c := range clients {
 			who := fmt.Sprintf("process %d's Begin of the ", i)
 			f.expect(who+"failed key", c.call(Request{Op: opBegin, Key: failing.key}).err(), idemstore.ErrInterrupted)

@@ -14,7 +14,7 @@ func TestPowerCutAfterAFailedSync(t *testing.T) {
 	inBothModes(t, func(t *testing.T, shared bool) {
 		f := newFaultTrial(t, shared)
 		f.disk.paused(func() { f.disk.forgetful = true })
-		for _, at := range []changeKind{syncPages, syncMeta} {
+		for _, at := range []changeKind{syncFrame, syncPages, syncMeta} {
 			clients := f.prepare()
 			c, key := clients[len(clients)-1], newKey(paidPrefix)
 			failed := false
@@ -27,7 +27,7 @@ func TestPowerCutAfterAFailedSync(t *testing.T) {
 				}
 				return 0
 			})
-			f.expect("DoTx", clients[0].doTx(key, "result"), syscall.EIO)
+			f.expect("DoTx", clients[0].doTx(key, resultFor(at)), syscall.EIO)
 			f.closeAll(clients[:1])
 			f.mustOpen(f.writer)
 			_, err := c.get(key)
@@ -51,21 +51,23 @@ func TestPowerCutsOnAFailingDisk(t *testing.T) {
 		o := newOutage(t, shared, rng)
 		o.mix.excused = append(o.mix.excused, syscall.ENOSPC, syscall.EIO)
 		o.disk.forgetful, o.writesPerRound = true, o.writesPerRound/2
-		syncFailed := false
+		// The store may answer a failed sync by writing the forgotten pages again, for the
+		// log and for a checkpoint beside it. If that fails as well, it has no means left.
+		spared := map[changeKind]int{}
 		o.fault = func(c change) syscall.Errno {
-			// The store may answer a failed sync by writing the forgotten pages
-			// again. If that fails as well, it has no means left.
-			spared := syncFailed && c.kind == writeMeta
-			if spared {
-				syncFailed = false
-			}
-			if spared || o.rng.IntN(100) != 0 {
+			if spared[c.kind] > 0 {
+				spared[c.kind]--
 				return 0
-			} else if faults++; c.kind.isSync() {
-				syncFailed = true
-				return syscall.EIO
 			}
-			return syscall.ENOSPC
+			if o.rng.IntN(100) != 0 {
+				return 0
+			}
+			faults++
+			if !c.kind.isSync() {
+				return syscall.ENOSPC
+			}
+			spared[writeMeta], spared[writeFrame] = 3, 4
+			return syscall.EIO
 		}
 		o.runUntil(rng, sized(1, 1, 1500))
 		o.disk.paused(func() { t.Logf("%d faults, %d failed calls", faults, o.mix.failed.Load()) })

@@ -145,7 +145,7 @@ type outage struct {
 }
 
 // A round's process is killed as it enters a sync of this kind, or else closes.
-var roundEndings = []changeKind{syncMeta, syncFolder, noSync, syncMeta, syncPages}
+var roundEndings = []changeKind{syncMeta, syncFrame, syncFolder, noSync, syncFrame, syncPages}
 
 // episode takes a new store from its creation through several rounds.
 func (o *outage) episode(rng *rand.Rand) {
@@ -337,6 +337,7 @@ func TestPowerCutControls(t *testing.T) {
 	}{
 		"pages are not synced before their meta page": {ignore: syncPages, want: errUnsound},
 		"a commit is acknowledged before its sync":    {ignore: syncMeta, want: errLost},
+		"a frame is acknowledged before its sync":     {ignore: syncFrame, want: errLost},
 		"folders are not synced":                      {ignore: syncFolder, want: errLost},
 		"a reopened file is not synced":               {ignore: syncFile, want: errLost},
 		"a receipt is committed without its key":      {split: true, want: errSplit},
