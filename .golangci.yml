@@ -5,6 +5,7 @@ linters:
   default: standard
   enable:
     - bodyclose
+    - depguard
     - errorlint
     - misspell
     - nolintlint
@@ -13,6 +14,116 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # Imports point down the layers of docs/architecture.md.
+    depguard:
+      rules:
+        # The rules know the seam, and no back end.
+        rules:
+          list-mode: strict
+          files:
+            - "${base-path}/*.go"
+            - "!${base-path}/open.go"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/idemstore/idemstore/internal/backend
+            - github.com/idemstore/idemstore/internal/bridge
+            - github.com/idemstore/idemstore/internal/doubt
+            - github.com/idemstore/idemstore/internal/group
+            - github.com/idemstore/idemstore/internal/storeerr
+            - github.com/idemstore/idemstore/internal/supervise
+            - github.com/idemstore/idemstore/internal/userdata
+            - github.com/idemstore/idemstore/internal/values
+        # Nor do they know a file or SQL.
+        rules-without-io:
+          list-mode: lax
+          files:
+            - "${base-path}/*.go"
+            - "!$test"
+          deny:
+            - pkg: os
+              desc: that belongs below the seam
+            - pkg: io/fs
+              desc: that belongs below the seam
+            - pkg: database/sql
+              desc: that belongs below the seam
+        # One file names the embedded back end.
+        open:
+          list-mode: strict
+          files:
+            - "${base-path}/open.go"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/idemstore/idemstore/internal/backend
+            - github.com/idemstore/idemstore/internal/embedded
+        # The seam knows neither side.
+        seam:
+          list-mode: strict
+          files:
+            - "**/internal/backend/*.go"
+            - "!$test"
+          allow:
+            - $gostd
+        # The embedded back end decides nothing about claims.
+        embedded:
+          list-mode: lax
+          files:
+            - "**/internal/embedded/*.go"
+            - "!$test"
+          deny:
+            - pkg: github.com/idemstore/idemstore$
+              desc: a back end lies between the seam and the bytes
+            - pkg: github.com/idemstore/idemstore/internal/bridge
+              desc: a back end lies between the seam and the bytes
+            - pkg: go.etcd.io/bbolt
+              desc: a back end lies between the seam and the bytes
+        # Storage holds bytes.
+        bytes:
+          list-mode: lax
+          files:
+            - "**/internal/storage/*.go"
+            - "**/internal/wal/*.go"
+            - "**/internal/layout/*.go"
+            - "**/internal/boltfile/*.go"
+            - "**/internal/share/*.go"
+            - "**/internal/repair/*.go"
+            - "**/internal/files/*.go"
+            - "**/internal/clock/*.go"
+            - "!$test"
+          deny:
+            - pkg: github.com/idemstore/idemstore$
+              desc: storage knows nothing of claims
+            - pkg: github.com/idemstore/idemstore/internal/backend
+              desc: storage knows nothing of claims
+            - pkg: github.com/idemstore/idemstore/internal/embedded
+              desc: storage knows nothing of claims
+        # Everything above the rules goes through them.
+        callers:
+          list-mode: lax
+          files:
+            - "${base-path}/cmd/**"
+            - "${base-path}/contrib/**"
+            - "${base-path}/examples/**"
+            - "${base-path}/idemhttp/**"
+            - "${base-path}/idemkey/**"
+            - "${base-path}/idempg/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/idemstore/idemstore/internal/embedded
+              desc: use the public API, or internal/bridge
+            - pkg: github.com/idemstore/idemstore/internal/storage
+              desc: use the public API, or internal/bridge
+            - pkg: github.com/idemstore/idemstore/internal/wal
+              desc: use the public API, or internal/bridge
+            - pkg: github.com/idemstore/idemstore/internal/layout
+              desc: use the public API, or internal/bridge
+            - pkg: github.com/idemstore/idemstore/internal/boltfile
+              desc: use the public API, or internal/bridge
+            - pkg: github.com/idemstore/idemstore/internal/repair
+              desc: use the public API, or internal/bridge
+            - pkg: go.etcd.io/bbolt
+              desc: use the public API, or internal/bridge
     errcheck:
       exclude-functions:
         - fmt.Fprint
