@@ -1,6 +1,7 @@
 // Package idemstore makes work happen once. Requests get retried, messages get
-// redelivered and jobs get rerun; a [Store] remembers each key in one file and
-// gives every repeat the first result.
+// redelivered and jobs get rerun; a [Store] remembers each key and gives every
+// repeat the first result. [Open] keeps the keys in one file, and package idempg
+// keeps them in PostgreSQL.
 //
 // Work guarded by a key never runs twice unless the caller asks, and a result
 // that was acknowledged is not lost before it expires: not through concurrency,
@@ -23,11 +24,11 @@
 //
 // # Interrupted keys
 //
-// There are no leases. A claim lasts as long as its process, and the operating
-// system's file lock shows when that has died. The key is then [Interrupted], and
-// Begin returns [ErrInterrupted] until someone decides: [Store.Resolve] if the
-// work was done, [Store.Forget] if it was not, or [WithResume] if it is safe to
-// carry on.
+// There are no leases. A claim lasts as long as its process, and a lock shows when
+// that has died. The key is then [Interrupted], and Begin returns [ErrInterrupted]
+// until someone settles it with [Store.Reclaim], or uses [WithResume] because it
+// is safe to carry on. Where the work moves money, set [Options.Strict] and keep
+// what a reconciler will need with [WithNote].
 //
 // # Larger work
 //
@@ -39,7 +40,8 @@
 //
 // By default one process holds the file. With [Options.Shared], several on one
 // machine take turns. The promise holds per file: replicas that each have their
-// own each run a key once.
+// own each run a key once, so replicas need package idempg. [Store.Shutdown] stops
+// a process without interrupting its work.
 //
 // Package idemhttp is middleware for net/http, and package idemkey makes keys.
 package idemstore

@@ -14,8 +14,9 @@ type Filter struct {
 	State  State  // zero: any
 }
 
-// List yields the records that match f, in no particular order. It reads the
-// whole store, a page at a time, so the loop may call any method of the store.
+// List yields the records that match f, in no particular order. It reads a page
+// at a time, so the loop may call any method of the store. Listing the keys that
+// are in progress or interrupted is cheap, however many are completed.
 //
 // No key appears twice. A record that is written after the loop has started may
 // be left out, or shown as it was before. A damaged record yields [ErrCorrupt],

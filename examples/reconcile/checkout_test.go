@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/idemstore/idemstore"
+)
+
+// checkout is a payment with a second effect after it.
+func checkout(ctx context.Context, store *idemstore.Store, gateway Gateway, ship func() error, order string) (Receipt, error) {
+	receipt, _, err := idemstore.Do(ctx, store, order, func(ctx context.Context, claim *idemstore.Claim) (Receipt, error) {
+		id, err := idemstore.Step(ctx, claim, "charge", func(ctx context.Context) (string, error) {
+			return gateway.Charge(ctx, claim.StepKey("charge"), 1500)
+		})
+		if err != nil {
+			return Receipt{}, err
+		}
+		return Receipt{ChargeID: id}, ship()
+	})
+	return receipt, err
+}
+
+func TestAFailedShipmentIsRetriedWithoutACharge(t *testing.T) {
+	store, gateway := setUp(t)
+	noCourier := errors.New("no courier")
+	_, err := checkout(t.Context(), store, gateway, func() error { return idemstore.NotDone(noCourier) }, "order-1")
+	require.ErrorIs(t, err, noCourier)
+
+	receipt, err := checkout(t.Context(), store, gateway, func() error { return nil }, "order-1")
+	require.NoError(t, err)
+	require.Equal(t, "ch_1", receipt.ChargeID)
+	requireCharges(t, gateway, 1)
+}
+
+func TestAReconcilerSeesTheFinishedStep(t *testing.T) {
+	store, gateway := setUp(t)
+	_, err := checkout(t.Context(), store, gateway, func() error { return io.ErrUnexpectedEOF }, "order-1")
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+
+	claim, _, err := store.Reclaim(t.Context(), "order-1")
+	require.NoError(t, err)
+	id, charged, err := idemstore.StepValue[string](claim, "charge")
+	require.NoError(t, err)
+	require.True(t, charged)
+	require.Equal(t, "ch_1", id)
+	require.NoError(t, claim.Release())
+
+	_, err = checkout(t.Context(), store, gateway, func() error { return nil }, "order-1")
+	require.NoError(t, err)
+	requireCharges(t, gateway, 1)
+}
