@@ -39,9 +39,9 @@ func (s *Store) Backup(ctx context.Context, path string) error {
 	return nil
 }
 
-// Compact gives the file's unused space back. It sweeps (unless
-// [Options.SweepInterval] is negative), checks the records, writes a copy beside
-// the file and renames that over it. So it needs room for the copy, and a crash
+// Compact gives the file's unused space back, and leaves no byte of a forgotten or
+// expired record in it. It sweeps, checks the records, writes a copy beside the
+// file and renames that over it. So it needs room for the copy, and a crash
 // at any moment leaves a whole store. Replays go on meanwhile, while writes and
 // other processes wait.
 //
@@ -52,10 +52,8 @@ func (s *Store) Compact(ctx context.Context) error {
 	if !ok {
 		return needsFile("Compact", "Sweep and then VACUUM")
 	}
-	if s.opts.SweepInterval > 0 {
-		if _, err := s.Sweep(ctx); err != nil {
-			return err
-		}
+	if _, err := s.Sweep(ctx); err != nil {
+		return err
 	}
 	return file.Compact(ctx)
 }

@@ -21,7 +21,8 @@ type Options struct {
 	TTL time.Duration
 
 	// SweepInterval is how often expired records are removed. The default is
-	// one minute. If it is negative, only [Store.Sweep] removes them.
+	// one minute. If it is negative, only [Store.Sweep] and [Store.Compact]
+	// remove them.
 	SweepInterval time.Duration
 
 	// LockTimeout is how long to wait for a file that another process holds,

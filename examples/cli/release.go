@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -31,7 +32,12 @@ func tool(args []string) error {
 	defer stop()
 
 	// Shared lets copies of the tool run at once. A release is remembered for good.
-	store, err := idemstore.Open(*path, &idemstore.Options{Shared: true, TTL: idemstore.Forever})
+	store, err := idemstore.Open(*path, &idemstore.Options{
+		Shared: true,
+		TTL:    idemstore.Forever,
+		// The tool tells of an interrupted release in its own words.
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
+	})
 	if err != nil {
 		return err
 	}

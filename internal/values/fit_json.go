@@ -67,7 +67,7 @@ func (r *jsonReader) checkObject(s *shape) *fault {
 		}
 		field := s.jsonField(n, key)
 		if field == nil {
-			r.check(unread)
+			_ = r.check(unread) // anything fits it
 			continue
 		}
 		common = true
