@@ -23,6 +23,9 @@ const (
 	shareTimeout = 10 * time.Minute
 )
 
+// errNoStore is matched by the error of a subcommand that finds no store, and creates none.
+var errNoStore = errors.New("there is no store")
+
 // access is what a subcommand does to the store.
 type access int
 
@@ -91,7 +94,7 @@ func (db *database) mustExist() error {
 	}
 	info, err := os.Stat(db.path())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (info.Size() == 0 || info.IsDir()) { // Open would fill an empty file.
-		return fmt.Errorf("there is no store at %s; check --db and IDEMSTORE_DB ('run' and 'each' create one)", db.path())
+		return fmt.Errorf("%w at %s; check --db and IDEMSTORE_DB ('run' and 'each' create one)", errNoStore, db.path())
 	}
 	return err
 }

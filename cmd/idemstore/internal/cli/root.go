@@ -4,6 +4,7 @@ package cli
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -23,6 +24,8 @@ func Main() int {
 	// Writing to a closed pipe must not kill us before a result is recorded. Ignoring the signal
 	// would do too, but commands would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// Opening a store logs its interrupted keys, which cron would mail with every job.
+	slog.SetLogLoggerLevel(slog.LevelWarn)
 	process.ReapOrphans()
 	db := &database{}
 	err := newRootCommand(db).Execute()
