@@ -144,7 +144,7 @@ func (db *DB) readNewFrames(f *boltfile.File, tx *bolt.Tx, header *layout.Header
 	from := wal.Cursor{Position: header.Log.Start}
 	if !checkpointed {
 		from = db.log.End
-		follows, err := from.Follows(db.log.File, ring)
+		follows, err := from.Follows(db.log.File, ring, header.Log.Start)
 		if err != nil {
 			return newFrames{}, err
 		}

@@ -23,7 +23,7 @@ const maxWindow = 64 // blocks
 func (w *window) read(position, n uint64) ([]byte, error) {
 	held := uint64(len(w.blocks)) / BlockSize
 	if position < w.start || position+n > w.start+held {
-		size := int(max(n, min(4*held, maxWindow, w.ring.Blocks))) * BlockSize
+		size := int(max(n, 2, min(4*held, maxWindow, w.ring.Blocks))) * BlockSize
 		w.start = position
 		w.blocks = slices.Grow(w.blocks[:0], size)[:size]
 		if err := w.ring.transfer(w.file.ReadAt, w.blocks, position); err != nil {
@@ -102,11 +102,21 @@ func Read(file io.ReaderAt, ring Ring, from Cursor) ([][]byte, Cursor, error) {
 			return payloads, end, w.requireNoneAfter(end.Position)
 		case h.isSeal():
 			end.Sealed = true
-			return payloads, end, nil
+			return payloads, end, w.requireFinalSeal(end.Position)
 		}
 		payloads = append(payloads, bytes.Clone(payload))
 		end = Cursor{Position: h.next(), last: h}
 	}
+}
+
+// requireFinalSeal fails if the log goes on after a seal. So it does when a skip
+// has not reached the disk, and the reader has missed the commit behind that skip.
+func (w *window) requireFinalSeal(position uint64) error {
+	h, ok, err := w.header(position + 1)
+	if ok && h.position > position {
+		return storeerr.Corruptf("the commit at block %d of the log is missing, though it was acknowledged", position)
+	}
+	return err
 }
 
 func (w *window) requireNoneAfter(position uint64) error {
@@ -121,8 +131,9 @@ func (w *window) requireNoneAfter(position uint64) error {
 
 // Follows reports whether the frame before c is still the one that c has passed.
 // It is not in an older copy of the file, even if that has been written since.
-func (c Cursor) Follows(file io.ReaderAt, ring Ring) (bool, error) {
-	if c.last.isSeal() {
+// Frames before start are spent, and may have been overwritten.
+func (c Cursor) Follows(file io.ReaderAt, ring Ring, start uint64) (bool, error) {
+	if c.last.isSeal() || c.last.position < start {
 		return true, nil
 	}
 	w := &window{file: file, ring: ring}
