@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"bytes"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -109,4 +110,30 @@ func TestATTLThatNeverEndsLeavesNoOrphan(t *testing.T) {
 	row := get(t, open(t, path, testConfig(false)), "k")
 	assert.Equal(t, backend.Interrupted, row.State)
 	assert.False(t, row.Orphaned)
+}
+
+func TestRowsWhoseKeyWasLostAreCountedButNotListed(t *testing.T) {
+	path, repaired := tempPath(t), tempPath(t)
+	b := open(t, path, testConfig(false))
+	for _, key := range []string{"sound key", "doomed key"} {
+		commit(t, b, completion(key, commit(t, b, claim(key)).Row.Token, "result"))
+	}
+	require.NoError(t, b.Compact(t.Context()))
+	require.NoError(t, b.Close())
+	file, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, bytes.ReplaceAll(file, []byte("doomed"), []byte("ruined")), 0o600))
+	_, err = Repair(t.Context(), path, repaired)
+	require.NoError(t, err)
+
+	b = open(t, repaired, testConfig(false))
+	unnamed, err := b.CountUnnamed(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, 1, unnamed)
+	var listed []string
+	for row, err := range b.List(t.Context(), "", backend.Absent) {
+		require.NoError(t, err)
+		listed = append(listed, row.Key)
+	}
+	assert.Equal(t, []string{"sound key"}, listed)
 }

@@ -23,7 +23,7 @@ func (b *Backend) List(ctx context.Context, prefix string, state backend.State) 
 		var now clock.Time
 		// Every scan has the claims, which are in progress or interrupted as their owners decide.
 		scan := storage.Scan{Class: uint8(state), CopyPart: withoutValue, Want: func(name []byte, expiry clock.Time) bool {
-			return expiry > now && len(name) >= len(prefix) && string(name[:len(prefix)]) == prefix
+			return expiry > now && len(name) >= max(len(prefix), 1) && string(name[:len(prefix)]) == prefix
 		}}
 		for !scan.Done() {
 			var page []listed
@@ -64,4 +64,27 @@ func (b *Backend) list(ctx context.Context, now clock.Time, found *storage.Match
 		return listed{row: backend.Row{Key: found.Name}, err: err}
 	}
 	return listed{row: row, expiry: now.Add(row.ExpiresIn)}
+}
+
+// CountUnnamed returns the number of rows that Repair wrote for records whose key
+// was lost. They keep work from running again, but List cannot show them.
+func (b *Backend) CountUnnamed(ctx context.Context) (int, error) {
+	unnamed := 0
+	scan := storage.Scan{Class: uint8(backend.Interrupted), Want: func(name []byte, _ clock.Time) bool { return len(name) == 0 }}
+	for !scan.Done() {
+		err := b.withFile(ctx, share.Brief, func() error {
+			found, err := b.db.Next(ctx, &scan)
+			for _, match := range found {
+				if match.Err != nil {
+					return match.Err
+				}
+			}
+			unnamed += len(found)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return unnamed, nil
 }

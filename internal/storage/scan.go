@@ -35,7 +35,8 @@ const AnyClass = 0
 type Scan struct {
 	// Class picks, beside the hot records, those of one class.
 	Class uint8
-	// Want narrows the choice further. It runs inside a transaction.
+	// Want narrows the choice further. It runs inside a transaction. The name
+	// of a placeholder is empty.
 	Want     func(name []byte, expiry clock.Time) bool
 	CopyPart PartCopier
 
@@ -72,7 +73,7 @@ func (p *page) add(record *layout.StoredRecord, err error) {
 		return
 	}
 	ofClass := record.Hot || s.Class == AnyClass || s.Class == record.Class
-	if !ofClass || len(record.Name) == 0 || !s.Want(record.Name, record.Expiry) {
+	if !ofClass || !s.Want(record.Name, record.Expiry) {
 		return
 	}
 	item, err := p.view.item(record, s.CopyPart)
