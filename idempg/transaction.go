@@ -1,0 +1,143 @@
+package idempg
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/idemstore/idemstore/internal/backend"
+)
+
+// A transaction is a caller's, from either driver. Its statements go the way of
+// the caller's own, so they take and return only plain values.
+type transaction interface {
+	exec(ctx context.Context, sql string) error
+	queryRow(ctx context.Context, sql string, args ...any) pgx.Row
+	commit(ctx context.Context) error
+	rollback(ctx context.Context)
+	// identity is equal for the handles of one transaction on the server.
+	identity() any
+}
+
+type pgxTransaction struct{ pgx.Tx }
+
+func (t pgxTransaction) exec(ctx context.Context, sql string) error {
+	_, err := t.Exec(ctx, sql)
+	return err
+}
+
+func (t pgxTransaction) queryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return t.QueryRow(ctx, sql, args...)
+}
+
+func (t pgxTransaction) commit(ctx context.Context) error { return t.Commit(ctx) }
+
+// rollback fails only if the transaction is over already, or its connection is closed.
+func (t pgxTransaction) rollback(ctx context.Context) { _ = t.Rollback(ctx) }
+
+func (t pgxTransaction) identity() any { return t.Conn() }
+
+// isSavepoint reports whether tx came from another's Begin, so that its Commit
+// commits nothing. Only its type shows that.
+func isSavepoint(tx pgx.Tx) bool { return reflect.TypeOf(tx).String() == "*pgx.dbSimulatedNestedTx" }
+
+type sqlTransaction struct{ *sql.Tx }
+
+func (t sqlTransaction) exec(ctx context.Context, sql string) error {
+	_, err := t.ExecContext(ctx, sql)
+	return err
+}
+
+func (t sqlTransaction) queryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return t.QueryRowContext(ctx, sql, args...)
+}
+
+func (t sqlTransaction) commit(context.Context) error { return t.Commit() }
+
+func (t sqlTransaction) rollback(context.Context) { _ = t.Rollback() }
+
+func (t sqlTransaction) identity() any { return t.Tx }
+
+// txStatements is the SQL that runs in a caller's transaction, for one schema.
+type txStatements struct {
+	read, insert, update, complete string
+}
+
+func newTxStatements(s schema) txStatements {
+	return txStatements{
+		read:     s.qualify(`SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = $1::bytea`),
+		insert:   s.qualify(insertSQL(oneRow(writeFields...), "$1::bytea")),
+		update:   s.qualify(updateSQL),
+		complete: s.qualify(completeSQL(oneRow(writeFields...))),
+	}
+}
+
+// queryStoredRow returns the zero row if the statement returns none.
+func queryStoredRow(ctx context.Context, tx transaction, statement string, args ...any) (storedRow, error) {
+	stored, err := scanRow(tx.queryRow(ctx, statement, args...))
+	if errors.Is(err, sql.ErrNoRows) { // pgx's own matches it too
+		return storedRow{}, nil
+	}
+	return stored, errors.Join(err, stored.damage)
+}
+
+// A lockOutcome is the answer of [tryLockSQL].
+type lockOutcome int64
+
+const (
+	lockTaken lockOutcome = iota
+	lockWithTransaction
+	lockWithBatch
+)
+
+// tryLockSQL takes a key's two locks, or says who has them.
+var tryLockSQL = fmt.Sprintf(`
+	SELECT CASE WHEN pg_try_advisory_xact_lock($1::bigint)
+		THEN CASE WHEN pg_advisory_xact_lock($1::bigint + 1)::text = '' THEN %d END
+		WHEN %s THEN %d ELSE %d END, %s`,
+	lockTaken, isHeld("$1::bigint"), lockWithTransaction, lockWithBatch, durableCommit(true))
+
+// lockKey takes key's locks for the rest of tx. It waits for a store's batch, which
+// is brief. If another caller's transaction has the key, it waits only if mayWait
+// returns nil, and then on the server, which can detect a deadlock.
+func (db *database) lockKey(ctx context.Context, tx transaction, key string, mayWait func() error) error {
+	lock := db.schema.keyLock(key)
+	var backoff backoff
+	for {
+		var outcome int64
+		var ignored sql.NullString
+		if err := tx.queryRow(ctx, tryLockSQL, lock).Scan(&outcome, &ignored); err != nil {
+			return err
+		}
+		var err error
+		switch lockOutcome(outcome) {
+		case lockTaken:
+			return nil
+		case lockWithBatch:
+			if backoff.last == maxPause {
+				signal(db.blocked)
+			}
+			err = backoff.pause(ctx)
+		case lockWithTransaction:
+			if err = mayWait(); err == nil {
+				err = tx.exec(ctx, fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", lock))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// databaseOf returns the back end of a store that call was given.
+func databaseOf(call string, b backend.Backend) (*database, error) {
+	db, ok := b.(*database)
+	if !ok {
+		return nil, fmt.Errorf("idempg: %[1]s needs a store in PostgreSQL; on a file use idemstore.%[1]s: %[2]w", call, errors.ErrUnsupported)
+	}
+	return db, nil
+}
