@@ -31,7 +31,7 @@ type ageing struct {
 	*runner
 	reference *subject
 	fillTime  time.Duration // the reference's
-	checks    [][]string
+	figures   [][]string
 	body      report
 }
 
@@ -43,7 +43,7 @@ func (r *runner) age(ctx context.Context, out *report) (err error) {
 		}
 		r.logf("scenario %s", scenario.name)
 		start := time.Now()
-		if a.reference, err = r.openFilled(ctx, tuned(nil), r.records); err != nil {
+		if a.reference, err = r.openFilled(ctx, tuned(idemstore.Options{}), r.records); err != nil {
 			return err
 		}
 		a.fillTime = time.Since(start)
@@ -52,16 +52,12 @@ func (r *runner) age(ctx context.Context, out *report) (err error) {
 		}
 	}
 	out.heading("idemstore as it grows and ages", r)
-	out.table([]string{"Measure", ">Figure", ">Target", "Result"}, a.checks)
+	out.table([]string{"Measure", ">Figure"}, a.figures)
 	out.paragraph("Ratios are to a reference store of %s records, made anew for each section. "+
 		"Both stores grow as they are written to.", count(r.records))
 	out.explainBytes()
 	fmt.Fprint(out, a.body.String())
 	return nil
-}
-
-func tuned(opts *idemstore.Options) kind {
-	return kind{name: "idemstore", role: ours, open: func(dir string) (store, error) { return openIdemstoreWith(dir, opts) }}
 }
 
 // pair returns the series of a load on s and on the reference, in that order.
@@ -74,14 +70,13 @@ func (a *ageing) pair(workload, name string, s *subject, load func(*subject) loa
 
 func busyWrites(s *subject) load { return s.writes(busyGoroutines, resultSize) }
 
-func (a *ageing) check(measure, figure, target string, met bool) {
-	a.checks = append(a.checks, []string{measure, figure, target, verdict(met)})
+func (a *ageing) addFigure(measure, figure string) {
+	a.figures = append(a.figures, []string{measure, figure})
 }
 
-// checkRate reports a pair, whose first must keep some share of the second's rate.
-func (a *ageing) checkRate(measure string, pair []*series, share float64) {
-	got := ratio(pair[0], pair[1], turn.rate)
-	a.check(measure, times(got), fmt.Sprintf("≥ %g×", share), got.median >= share)
+// addRates reports a pair, with the first's rate over the second's.
+func (a *ageing) addRates(measure string, pair []*series) {
+	a.addFigure(measure, times(ratio(pair[0], pair[1], turn.rate)))
 	a.body.paragraph("## %s", measure)
 	a.body.details(pair)
 }
@@ -89,38 +84,35 @@ func (a *ageing) checkRate(measure string, pair []*series, share float64) {
 // large measures a store of ten times the records.
 func (a *ageing) large(ctx context.Context) error {
 	n := 10 * a.records
-	s, err := a.openFilled(ctx, tuned(nil), n)
+	s, err := a.openFilled(ctx, tuned(idemstore.Options{}), n)
 	if err != nil {
 		return err
 	}
 	name, stored := count(n)+" records", map[*subject]int{s: n, a.reference: a.records}
-	for _, replay := range []bool{true, false} {
-		var titles []string
-		var pairs [][]*series
+	for _, replay := range []bool{true, false} { // replays first, before the stores grow
 		for _, w := range workloads {
 			if w.own != nil || w.replay != replay {
 				continue
 			}
-			titles = append(titles, name+": "+w.title)
-			pairs = append(pairs, a.pair(w.name, name, s, func(s *subject) load {
+			pair := a.pair(w.name, name, s, func(s *subject) load {
 				if replay {
 					return replays(w.goroutines, stored[s], s.once)
 				}
 				return s.writes(w.goroutines, resultSize)
-			}))
-		}
-		share := 0.8
-		if replay {
-			share = 0.5
-			if err := a.warm(ctx, pairs[len(pairs)-1]); err != nil {
+			})
+			switch {
+			case replay:
+				if err := a.warm(ctx, pair); err != nil {
+					return err
+				}
+				setLength(pair, 0.5)
+			case w.goroutines < busyGoroutines:
+				setLength(pair, 2) // checkpoints are further apart
+			}
+			if err := a.interleave(ctx, pair); err != nil {
 				return err
 			}
-		}
-		if err := a.interleave(ctx, pairs...); err != nil {
-			return err
-		}
-		for i, pair := range pairs {
-			a.checkRate(titles[i], pair, share)
+			a.addRates(name+": "+w.title, pair)
 		}
 	}
 
@@ -130,7 +122,7 @@ func (a *ageing) large(ctx context.Context) error {
 		return err
 	}
 	each := (open - liveHeap()) / float64(s.used.Load())
-	a.check(name+": heap per record", fmt.Sprintf("%.2f B", each), "< 8 B", each < 8)
+	a.addFigure(name+": heap per record", fmt.Sprintf("%.2f B", each))
 	return nil
 }
 
@@ -149,7 +141,7 @@ func (a *ageing) afterFilling(n int) time.Time {
 
 // sizes measures writes of larger results, each four times the last.
 func (a *ageing) sizes(ctx context.Context) error {
-	s, err := a.openFilled(ctx, tuned(nil), a.records)
+	s, err := a.openFilled(ctx, tuned(idemstore.Options{}), a.records)
 	if err != nil {
 		return err
 	}
@@ -164,14 +156,13 @@ func (a *ageing) sizes(ctx context.Context) error {
 	if err := a.interleave(ctx, group); err != nil {
 		return err
 	}
-	check := func(small, large *series, most float64) {
-		got := ratio(small, large, turn.rate)
-		a.check(fmt.Sprintf("Time for results of %s over %s", large.name, small.name), times(got), fmt.Sprintf("≤ %g×", most), got.median <= most)
+	addTimes := func(small, large *series) {
+		a.addFigure(fmt.Sprintf("Time for results of %s over %s", large.name, small.name), times(ratio(small, large, turn.rate)))
 	}
 	for i := range group[1:] {
-		check(group[i], group[i+1], growth)
+		addTimes(group[i], group[i+1])
 	}
-	check(group[0], group[len(group)-1], maxResultSize/resultSize)
+	addTimes(group[0], group[len(group)-1])
 	a.body.paragraph("## Result sizes, %d goroutines", busyGoroutines)
 	a.body.details(group)
 	a.body.paragraph("The first row is the reference.")

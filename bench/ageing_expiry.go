@@ -13,7 +13,7 @@ import (
 
 // expiry measures writes when the oldest nine tenths of the records expire at once.
 func (a *ageing) expiry(ctx context.Context) error {
-	s, err := a.open(tuned(&idemstore.Options{SweepInterval: -1}), a.records)
+	s, err := a.open(tuned(idemstore.Options{SweepInterval: -1}), a.records)
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (a *ageing) expiry(ctx context.Context) error {
 		return err
 	}
 
-	stage := func(workload, title string, share float64, verb string, prepare func() error) error {
+	stage := func(workload, title, verb string, prepare func() error) error {
 		before, err := s.usage()
 		start := time.Now()
 		if err = errors.Join(err, prepare()); err != nil {
@@ -51,12 +51,12 @@ func (a *ageing) expiry(ctx context.Context) error {
 		if err := a.interleave(ctx, pair); err != nil {
 			return err
 		}
-		a.checkRate(fmt.Sprintf("%s, %d goroutines", title, busyGoroutines), pair, share)
+		a.addRates(fmt.Sprintf("%s, %d goroutines", title, busyGoroutines), pair)
 		a.body.paragraph("%s took %s, wrote %s, and left %s records in a file of %s.",
 			verb, brief(took), humanize.IBytes(after.device-before.device), count(stats.Completed), humanize.IBytes(uint64(stats.FileSize)))
 		return nil
 	}
-	err = stage("expired", "After nine tenths expired", 0.5, "Sweeping the rest", func() error {
+	err = stage("expired", "After nine tenths expired", "Sweeping the rest", func() error {
 		for left, giveUp := doomed-swept, time.Now().Add(a.fillTime+time.Minute); ; {
 			removed, err := store.Sweep(ctx)
 			if left -= removed; err != nil || left == 0 {
@@ -70,13 +70,14 @@ func (a *ageing) expiry(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return stage("compacted", "Then after Compact", 1, "Compacting", func() error { return store.Compact(ctx) })
+	return stage("compacted", "Then after Compact", "Compacting", func() error { return store.Compact(ctx) })
 }
 
 // duringSweep measures writes while Sweep works through a backlog, as it does for
 // a part of every interval. The sweep stops between turns.
 func (a *ageing) duringSweep(ctx context.Context, s *subject) (swept int, err error) {
 	pair := a.pair("backlog", "sweeping", s, busyWrites)
+	setLength(pair, 0.6) // or the backlog would run out
 	writes, finished := pair[0].load, 0
 	pair[0].load = func(d time.Duration) ([][]time.Duration, error) {
 		turn, stop := context.WithCancel(ctx)
@@ -97,7 +98,7 @@ func (a *ageing) duringSweep(ctx context.Context, s *subject) (swept int, err er
 	if err := a.interleave(ctx, pair); err != nil {
 		return 0, err
 	}
-	a.checkRate(fmt.Sprintf("While nine tenths are swept, %d goroutines", busyGoroutines), pair, 0.5)
+	a.addRates(fmt.Sprintf("While nine tenths are swept, %d goroutines", busyGoroutines), pair)
 	a.body.paragraph("Callers added %s records and the sweep removed %s. Turns in which it ran out of work: %d.",
 		count(pair[0].ops()), count(swept), finished)
 	return swept, nil

@@ -16,7 +16,7 @@ import (
 // rates were far apart is done again with a better guess.
 func (a *ageing) sweep(ctx context.Context) error {
 	const maxRuns, mostKept = 3, 1.3
-	trial := &series{workload: "sweep", name: "trial", subject: a.reference, role: rival, load: busyWrites(a.reference)}
+	trial := &series{workload: "sweep", name: "trial", subject: a.reference, role: rival, load: busyWrites(a.reference), length: 0.5}
 	if err := a.interleave(ctx, []*series{trial}); err != nil {
 		return err
 	}
@@ -34,9 +34,9 @@ func (a *ageing) sweep(ctx context.Context) error {
 			continue
 		}
 		title, tail := fmt.Sprintf("While sweeping, %d goroutines", busyGoroutines), ratio(pair[0], pair[1], p99)
-		a.checkRate(title, pair, 0.8)
-		a.check(title+": p99", times(tail), "≤ 2×", tail.median <= 2)
-		a.check(title+": removed for each added", fmt.Sprintf("%.2f", kept), "≥ 1", kept >= 1)
+		a.addRates(title, pair)
+		a.addFigure(title+": p99", times(tail))
+		a.addFigure(title+": removed for each added", fmt.Sprintf("%.2f", kept))
 		a.body.paragraph("Within the turns, callers added %s records and the sweeper removed %s of the %s that were set to expire. "+
 			"At most %s were waiting at the end of a turn. The sweep interval was %v. Turns that started late, after the "+
 			"sweeper: %d. Runs needed to match the rate of expiry to the callers': %d.",
@@ -65,7 +65,7 @@ func (a *ageing) sweepAt(ctx context.Context, perSecond float64) (run sweepRun, 
 	run.due = perStep * steps * a.repeats
 	n := max(int(a.reference.used.Load()), run.due)
 
-	s, err := a.open(tuned(&idemstore.Options{SweepInterval: a.duration / steps}), n)
+	s, err := a.open(tuned(idemstore.Options{SweepInterval: a.duration / steps}), n)
 	if err != nil {
 		return run, err
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,7 +19,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/idemstore/idemstore"
 )
+
+func TestMain(m *testing.M) {
+	exitIfChild()
+	m.Run()
+}
 
 func usualWork(k key) []byte { return k.result(resultSize) }
 
@@ -109,7 +117,7 @@ func readFile(t *testing.T, dir, name string) string {
 // runSmall runs the program, checks that it cleans up, and returns the output folder.
 func runSmall(t *testing.T, args ...string) string {
 	scratch, out := t.TempDir(), t.TempDir()
-	cfg, err := parseFlags(append([]string{"-records=500", "-duration=10ms", "-repeats=1", "-dir", scratch, "-out", out}, args...))
+	cfg, err := parseFlags(append([]string{"-records=500", "-duration=10ms", "-repeats=1", "-sharers=4", "-dir", scratch, "-out", out}, args...))
 	require.NoError(t, err)
 	require.NoError(t, run(t.Context(), cfg, io.Discard, t.Output()))
 	left, err := os.ReadDir(scratch)
@@ -123,6 +131,13 @@ func TestComparison(t *testing.T) {
 	text := readFile(t, out, "comparison.md")
 	for _, w := range workloads {
 		assert.Contains(t, text, "\n| "+w.title+" | ")
+	}
+	for _, want := range []string{
+		"| Cold replay, 1 goroutine |", "| A lone sharer, busy |", "| A lone sharer, resting 10ms |", "| 4 busy sharers |",
+		"| Open and one look-up |", "with a full log |", "| A new store's files", "| Heap of a busy store",
+		"| List of 10 interrupted records |", "| What being cold adds",
+	} {
+		assert.Contains(t, text, want)
 	}
 	for _, k := range kinds {
 		assert.Regexp(t, `\| `+k.name+` \| [1-9]|Skipped `+k.name+":", text)
@@ -162,24 +177,86 @@ func TestAgeing(t *testing.T) {
 	assert.Regexp(t, "Sweeping the rest .* left "+count(50+added)+" records", text)
 }
 
-func TestTargetsNameTheFastestRival(t *testing.T) {
+func TestSummaryNamesPebbleAndAnyFasterRival(t *testing.T) {
 	at := func(name string, role role, rates ...int) *series {
 		s := &series{name: name, role: role}
 		for _, rate := range rates {
-			s.turns = append(s.turns, turn{ops: rate, elapsed: time.Second})
+			s.turns = append(s.turns, turn{ops: rate, elapsed: time.Second, p99: time.Second / time.Duration(rate)})
 		}
 		return s
 	}
 	var out report
-	out.targets([]contest{
+	out.summary([]contest{
 		{workloads[0], []*series{
 			at("idemstore", ours, 50, 60, 70), at("lucky", rival, 10, 10, 500),
-			at("steady", engine, 100, 100, 100), at("log", limit, 900, 900, 900),
+			at("steady", engine, 100, 100, 100), at("pebble", rival, 40, 40, 40), at("log", limit, 900, 900, 900),
 		}},
 		{workloads[1], []*series{at("idemstore", ours, 110, 130, 120)}},
 	})
-	assert.Contains(t, out.String(), "| Begin+Complete, 1 goroutine | 60 | steady | 100 | 0.60× (0.50–0.70) | 0.65× | **missed** |")
-	assert.Contains(t, out.String(), "| DoTx, 1 goroutine | 120 | steady | 100 | 1.20× (1.10–1.30) | 1× | met |")
+	assert.Contains(t, out.String(), "| Begin+Complete, 1 goroutine | 60 | steady | 100 | 0.60× (0.50–0.70) | 1.67× (1.43–2.00) |")
+	assert.Contains(t, out.String(), "| Begin+Complete, 1 goroutine | 60 | pebble | 40 | 1.50× (1.25–1.75) |")
+	assert.NotContains(t, out.String(), "lucky")
+	assert.Contains(t, out.String(), "| DoTx, 1 goroutine | 120 | steady | 100 | 1.20× (1.10–1.30) |")
+}
+
+func openSubject(t *testing.T) (*runner, *subject) {
+	r := &runner{config: config{duration: time.Millisecond}, progress: t.Output(), scratch: t.TempDir()}
+	s, err := r.openFilled(t.Context(), tuned(idemstore.Options{}), 2000)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, r.closeStores()) })
+	return r, s
+}
+
+func TestBackgroundWorkIsOnTheClock(t *testing.T) {
+	const work = 100 * time.Millisecond
+	r, s := openSubject(t)
+	leaveWork := func(time.Duration) ([][]time.Duration, error) {
+		var started atomic.Bool
+		go func() {
+			for start := time.Now(); time.Since(start) < work; {
+				started.Store(true)
+			}
+		}()
+		for !started.Load() {
+			runtime.Gosched()
+		}
+		return [][]time.Duration{{time.Microsecond}}, nil
+	}
+	got, err := r.timeLoad(&series{subject: s, load: leaveWork})
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, got.elapsed, work)
+}
+
+func TestCheckpointsAreCounted(t *testing.T) {
+	r, s := openSubject(t)
+	got, err := r.timeLoad(&series{subject: s, load: replays(1, 2000, s.once)})
+	require.NoError(t, err)
+	assert.Zero(t, got.checkpoints)
+
+	got, err = r.timeLoad(&series{subject: s, load: func(time.Duration) ([][]time.Duration, error) {
+		return [][]time.Duration{{1}}, s.store.(idemStore).fillRange(t.Context(), 2000, 42_000, ttl)
+	}})
+	require.NoError(t, err)
+	assert.Positive(t, got.checkpoints)
+}
+
+func TestAColdStoreIsReadFromTheDisk(t *testing.T) {
+	_, s := openSubject(t)
+	var fs unix.Statfs_t
+	require.NoError(t, unix.Statfs(s.dir, &fs))
+	if fs.Type != unix.EXT4_SUPER_MAGIC {
+		t.Skip("only ext4 is known to drop its pages and count its reads")
+	}
+	bytesRead := func() int64 {
+		var usage unix.Rusage
+		require.NoError(t, unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return 512 * int64(usage.Inblock) //nolint:unconvert // 32 bits on some machines
+	}
+	before := bytesRead()
+	require.NoError(t, s.reopenCold())
+	_, err := timeList(t.Context(), s, idemstore.Filter{}, 2000)
+	require.NoError(t, err)
+	assert.Greater(t, bytesRead()-before, int64(2000*resultSize))
 }
 
 func TestBadFlags(t *testing.T) {
@@ -190,6 +267,7 @@ func TestBadFlags(t *testing.T) {
 		"-ageing -stores=pebble":       "takes no -stores",
 		"-stores=pebble -cpuprofile=p": "not among the -stores",
 		"-repeats=0":                   "at least 1",
+		"-sharers=1":                   "at least 2",
 		"pebble":                       "unexpected argument",
 	} {
 		_, err := parseFlags(strings.Fields(args))

@@ -13,33 +13,41 @@ type workload struct {
 	name, title string
 	goroutines  int
 	replay      bool
-	target      float64 // idemstore's rate over the fastest rival's
 	// own is set for a way of working that only idemstore has. It is compared
 	// with the rivals' lone Begin+Complete.
 	own func(*subject) load
 }
 
 const (
-	loneWrite      = "write-1"
-	bareRead       = "bbolt, bare read"
-	bareReadTarget = 0.8
+	loneWrite = "write-1"
+	bareRead  = "bbolt, bare read"
 )
 
 var workloads = []workload{
-	{name: loneWrite, title: "Begin+Complete, 1 goroutine", goroutines: 1, target: 0.65},
-	{name: "dotx", title: "DoTx, 1 goroutine", target: 1, own: (*subject).transactions},
-	{name: "batch", title: "Batch, 1 worker", target: 1, own: (*subject).batches},
-	{name: "write-8", title: "Begin+Complete, 8 goroutines", goroutines: 8, target: 1},
-	{name: "write-64", title: "Begin+Complete, 64 goroutines", goroutines: 64, target: 1.5},
-	{name: "write-512", title: "Begin+Complete, 512 goroutines", goroutines: maxGoroutines, target: 3},
-	{name: "replay-1", title: "Replay, 1 goroutine", goroutines: 1, replay: true, target: 3},
-	{name: "replay-max", title: "Replay, a goroutine per core", goroutines: runtime.GOMAXPROCS(0), replay: true, target: 3},
+	{name: loneWrite, title: "Begin+Complete, 1 goroutine", goroutines: 1},
+	{name: "dotx", title: "DoTx, 1 goroutine", own: (*subject).transactions},
+	{name: "batch", title: "Batch, 1 worker", own: (*subject).batches},
+	{name: "write-8", title: "Begin+Complete, 8 goroutines", goroutines: 8},
+	{name: "write-64", title: "Begin+Complete, 64 goroutines", goroutines: 64},
+	{name: "write-512", title: "Begin+Complete, 512 goroutines", goroutines: maxGoroutines},
+	{name: "replay-1", title: "Replay, 1 goroutine", goroutines: 1, replay: true},
+	{name: "replay-max", title: "Replay, a goroutine per core", goroutines: runtime.GOMAXPROCS(0), replay: true},
 }
 
 // A contest is a workload with the series that run it.
 type contest struct {
 	workload
 	series []*series
+}
+
+// named returns the series of that name, or nil.
+func (c contest) named(name string) *series {
+	for _, s := range c.series {
+		if s.name == name {
+			return s
+		}
+	}
+	return nil
 }
 
 // fastest returns the series of one of the roles with the best median, or nil.
@@ -53,28 +61,53 @@ func (c contest) fastest(roles ...role) (best *series) {
 }
 
 func (r *runner) compare(ctx context.Context, out *report) error {
-	var skipped []error
+	out.heading("idemstore and other stores", r)
+	headingOnly := out.Len()
+	if slices.ContainsFunc(workloads, r.chose) {
+		if err := errors.Join(r.race(ctx, out), r.closeStores()); err != nil {
+			return err
+		}
+	}
+	if err := r.study(ctx, out); err != nil {
+		return err
+	}
+	if out.Len() == headingOnly {
+		return errNothingToRun
+	}
+	out.explainBytes()
+	return nil
+}
+
+var errNothingToRun = errors.New("none of the chosen stores can run the chosen workloads")
+
+func (r *runner) chose(w workload) bool { return slices.Contains(r.workloads, w.name) }
+
+// race runs the chosen workloads on all the chosen stores.
+func (r *runner) race(ctx context.Context, out *report) error {
 	for _, k := range kinds {
 		if !slices.Contains(r.stores, k.name) {
 			continue
 		}
 		if _, err := r.openFilled(ctx, k, r.records); errors.Is(err, errUnavailable) {
 			r.logf("skipped %v", err)
-			skipped = append(skipped, err)
+			out.paragraph("Skipped %v.", err)
 		} else if err != nil {
 			return err
 		}
 	}
 	contests := r.contests()
 	if len(contests) == 0 {
-		return errors.New("none of the chosen stores can run the chosen workloads")
+		return errNothingToRun
 	}
 
 	var reads, writes [][]*series
 	for _, c := range contests {
-		if c.replay {
+		switch {
+		case c.replay:
 			reads = append(reads, c.series)
-		} else {
+		case c.own != nil: // among the lone writes that it is compared with
+			writes[0] = slices.Concat(c.series, writes[0])
+		default:
 			writes = append(writes, c.series)
 		}
 	}
@@ -88,15 +121,14 @@ func (r *runner) compare(ctx context.Context, out *report) error {
 	if err := r.interleave(ctx, reads...); err != nil {
 		return err
 	}
-	if err := r.interleave(ctx, writes...); err != nil {
-		return err
+	// One workload at a time, so that what a turn leaves in a log is a cost to the same workload.
+	for _, group := range writes {
+		if err := r.interleave(ctx, group); err != nil {
+			return err
+		}
 	}
 
-	out.heading("idemstore and other stores", r)
-	for _, err := range skipped {
-		out.paragraph("Skipped %v.", err)
-	}
-	out.targets(contests)
+	out.summary(contests)
 	out.paragraph("![Operations per second, by store and workload](%s.svg)", chartName)
 	for _, c := range contests {
 		out.paragraph("## %s", c.title)
@@ -108,15 +140,18 @@ func (r *runner) compare(ctx context.Context, out *report) error {
 
 // contests pairs the chosen workloads with the open stores that can run them.
 func (r *runner) contests() (all []contest) {
-	chosen := func(w workload) bool { return slices.Contains(r.workloads, w.name) }
-	needLone := slices.ContainsFunc(workloads, func(w workload) bool { return w.own != nil && chosen(w) })
+	needLone := slices.ContainsFunc(workloads, func(w workload) bool { return w.own != nil && r.chose(w) })
 	for _, w := range workloads {
-		if !chosen(w) && (w.name != loneWrite || !needLone) {
+		if !r.chose(w) && (w.name != loneWrite || !needLone) {
 			continue
 		}
 		c := contest{workload: w}
 		add := func(s *subject, name string, role role, load load) {
-			c.series = append(c.series, &series{workload: w.name, name: name, role: role, subject: s, load: load})
+			length := shortTurn
+			if s.kind.contends() && !w.replay {
+				length = 1
+			}
+			c.series = append(c.series, &series{workload: w.name, name: name, role: role, subject: s, load: load, length: length})
 		}
 		for _, s := range r.subjects {
 			switch k := s.kind; {
@@ -127,7 +162,7 @@ func (r *runner) contests() (all []contest) {
 			case !w.replay:
 				add(s, k.name, k.role, s.writes(w.goroutines, resultSize))
 			case k.role == engine:
-				if !slices.ContainsFunc(c.series, func(s *series) bool { return s.name == bareRead }) {
+				if c.named(bareRead) == nil {
 					add(s, bareRead, limit, replays(w.goroutines, r.records, s.store.(boltStore).bareRead))
 				}
 			case k.role != limit:
@@ -141,21 +176,11 @@ func (r *runner) contests() (all []contest) {
 	return all
 }
 
-func (r *report) targets(contests []contest) {
+// summary sets idemstore against the main rival, any faster one, and bbolt's bare read.
+func (r *report) summary(contests []contest) {
 	var rows [][]string
 	var lone contest
 	for _, c := range contests {
-		us := c.fastest(ours)
-		row := func(them *series, target float64) {
-			if us == nil || them == nil {
-				return
-			}
-			got := ratio(us, them, turn.rate)
-			rows = append(rows, []string{
-				c.title, count(us.rate().median), them.name, count(them.rate().median),
-				times(got), fmt.Sprintf("%g×", target), verdict(got.median >= target),
-			})
-		}
 		if c.name == loneWrite {
 			lone = c
 		}
@@ -163,18 +188,28 @@ func (r *report) targets(contests []contest) {
 		if c.own != nil {
 			rivals = lone
 		}
-		if c.replay {
-			row(c.fastest(limit), bareReadTarget)
+		us := c.fastest(ours)
+		for _, them := range slices.Compact([]*series{rivals.named(mainRival), rivals.fastest(rival, engine), c.named(bareRead)}) {
+			if us != nil && them != nil {
+				rows = append(rows, versusRow(c.title, us, them))
+			}
 		}
-		row(rivals.fastest(rival, engine), c.target)
 	}
 	if rows == nil {
 		return
 	}
-	r.table([]string{"Work", ">idemstore, per second", "Against", ">Per second", ">Ratio", ">Target", "Result"}, rows)
-	r.paragraph("Each row names the fastest rival. DoTx, which also writes one value of the caller's, and Batch are set " +
-		"against the rivals' Begin+Complete with 1 goroutine. Replays are set against bbolt's bare read, and against " +
-		"the fastest rival that is not bbolt. The log file shows the disk's limit and is no rival.")
+	r.table(versusHeader, rows)
+	r.paragraph("A rival that is faster than Pebble has a row too. DoTx, which also writes one value of the caller's, " +
+		"and Batch are set against the rivals' Begin+Complete with 1 goroutine. The log file shows the disk's limit and is no rival.")
+}
+
+var versusHeader = []string{"Work", ">Per second", "Against", ">Per second", ">Ratio of rates", ">Ratio of p99"}
+
+func versusRow(title string, us, them *series) []string {
+	return []string{
+		title, count(us.rate().median), them.name, count(them.rate().median),
+		times(ratio(us, them, turn.rate)), times(ratio(us, them, p99)),
+	}
 }
 
 func (r *report) setups(subjects []*subject) {
@@ -201,7 +236,7 @@ func (r *report) setups(subjects []*subject) {
 	r.paragraph("## Stores")
 	r.table([]string{"Store", "Version", "Setup", ">Records at the end"}, rows)
 	r.paragraph("One write is an atomic look-up and synced claim, then a synced result with an expiry. Replays run first. " +
-		"Writes then make each store grow, the faster ones more. After each turn the store's background work is left " +
-		"to finish, off the clock.")
-	r.explainBytes()
+		"Writes then make each store grow, the faster ones more. idemstore and Pebble write for full turns, and all other turns " +
+		"are a fifth as long. idemstore's clock runs until the checkpoint under way has ended. The other stores finish their " +
+		"background work off the clock, before the next turn.")
 }

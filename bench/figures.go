@@ -7,10 +7,19 @@ import (
 
 // A turn is one measurement.
 type turn struct {
-	ops      int
-	elapsed  time.Duration // until the last operation ended
-	p50, p99 time.Duration
-	written  uint64 // bytes to the disk, including background work that the turn set off
+	ops         int
+	elapsed     time.Duration // until the last operation, and any checkpoint under way, ended
+	p50, p99    time.Duration
+	slowest     time.Duration
+	checkpoints int
+	written     uint64 // bytes to the disk, including background work that the turn set off
+}
+
+// newTurn sums up latencies, which it sorts.
+func newTurn(latencies []time.Duration, elapsed time.Duration) turn {
+	slices.Sort(latencies)
+	n := len(latencies)
+	return turn{ops: n, elapsed: elapsed, p50: latencies[n/2], p99: latencies[n*99/100], slowest: latencies[n-1]}
 }
 
 func (t turn) rate() float64 { return float64(t.ops) / t.elapsed.Seconds() }
@@ -31,8 +40,10 @@ func (s *series) spread(of func(turn) float64) spread {
 	return spreadOf(values)
 }
 
-func p50(t turn) float64 { return float64(t.p50) }
-func p99(t turn) float64 { return float64(t.p99) }
+func p50(t turn) float64         { return float64(t.p50) }
+func p99(t turn) float64         { return float64(t.p99) }
+func slowest(t turn) float64     { return float64(t.slowest) }
+func checkpoints(t turn) float64 { return float64(t.checkpoints) }
 
 func (s *series) rate() spread { return s.spread(turn.rate) }
 

@@ -19,7 +19,7 @@ var (
 	errNotStored = errors.New("a stored key did not replay its result")
 )
 
-// A load works for about d, and returns how long each operation took, by goroutine.
+// A load works for about d, at least once, and returns how long each operation took, by goroutine.
 type load func(d time.Duration) ([][]time.Duration, error)
 
 // callers is a load of goroutines that each start an operation as their last ends.
@@ -58,6 +58,22 @@ func (s *subject) writes(goroutines, size int) load {
 		}
 		return err
 	})
+}
+
+// restingWrites is one caller who rests before each key.
+func (s *subject) restingWrites(rest time.Duration) load {
+	oneWrite := s.writes(1, resultSize)
+	return func(d time.Duration) (latencies [][]time.Duration, err error) {
+		for start := time.Now(); latencies == nil || time.Since(start) < d; {
+			time.Sleep(rest)
+			latency, err := oneWrite(0)
+			if err != nil {
+				return nil, err
+			}
+			latencies = append(latencies, latency...)
+		}
+		return latencies, nil
+	}
 }
 
 // replays asks for random keys among the first n, and checks the answers.

@@ -25,6 +25,7 @@ type config struct {
 	records    int
 	duration   time.Duration
 	repeats    int
+	sharers    int
 	stores     []string
 	workloads  []string
 	dir, out   string
@@ -33,6 +34,7 @@ type config struct {
 
 func main() {
 	log.SetFlags(0)
+	exitIfChild()
 	cfg, err := parseFlags(os.Args[1:])
 	if err == nil {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -55,6 +57,9 @@ func parseFlags(args []string) (cfg config, err error) {
 	for _, w := range workloads {
 		workloadNames = append(workloadNames, w.name)
 	}
+	for _, s := range studies {
+		workloadNames = append(workloadNames, s.name)
+	}
 	for _, s := range scenarios {
 		scenarioNames = append(scenarioNames, s.name)
 	}
@@ -62,8 +67,9 @@ func parseFlags(args []string) (cfg config, err error) {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.BoolVar(&cfg.ageing, "ageing", false, "measure idemstore against itself as it grows and ages")
 	flags.IntVar(&cfg.records, "records", 1_000_000, "records stored first")
-	flags.DurationVar(&cfg.duration, "duration", 800*time.Millisecond, "length of one turn")
+	flags.DurationVar(&cfg.duration, "duration", 0, "length of a full turn (default 2s, or 1s with -ageing)")
 	flags.IntVar(&cfg.repeats, "repeats", 5, "turns for each store and workload")
+	flags.IntVar(&cfg.sharers, "sharers", 100, "processes in the workload share-crowd")
 	stores := flags.String("stores", "", "comma-separated `list` from "+strings.Join(storeNames, ",")+" (default all)")
 	work := flags.String("workloads", "", "comma-separated `list` from "+strings.Join(workloadNames, ",")+
 		"\nor with -ageing from "+strings.Join(scenarioNames, ",")+" (default all)")
@@ -73,11 +79,19 @@ func parseFlags(args []string) (cfg config, err error) {
 	if err := flags.Parse(args); err != nil {
 		return cfg, err
 	}
+	if cfg.duration == 0 {
+		cfg.duration = 2 * time.Second
+		if cfg.ageing {
+			cfg.duration = time.Second
+		}
+	}
 	switch {
 	case flags.NArg() > 0:
 		return cfg, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case cfg.records < 10 || cfg.repeats < 1 || cfg.duration < time.Millisecond:
 		return cfg, errors.New("-records must be at least 10, -repeats at least 1 and -duration at least 1ms")
+	case cfg.sharers < 2:
+		return cfg, errors.New("-sharers must be at least 2")
 	case cfg.ageing && *stores != "":
 		return cfg, errors.New("-ageing measures only idemstore, so it takes no -stores")
 	case cfg.ageing:

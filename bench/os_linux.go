@@ -20,6 +20,19 @@ func syncData(f *os.File) error { return syscall.Fdatasync(int(f.Fd())) }
 // slow the store's small writes.
 func noReadAhead(f *os.File) error { return unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM) }
 
+// evict drops f from the page cache, which keeps pages that are dirty or mapped.
+func evict(f *os.File) error {
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	return unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
+}
+
+// limitFileSize makes this process's writes fail beyond that offset, as on a full disk.
+func limitFileSize(size int64) error {
+	return unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(size), Max: uint64(size)})
+}
+
 // deviceWritten returns the bytes written so far, by anyone, to the block device
 // that holds dir. It is 0 if the file system has no such device.
 func deviceWritten(dir string) (uint64, error) {

@@ -17,3 +17,7 @@ func describeMachine(string) (string, error) { return "", errors.New("measuring 
 func dieWithParent(*exec.Cmd) {}
 
 func noReadAhead(*os.File) error { return nil }
+
+func evict(*os.File) error { return errors.ErrUnsupported }
+
+func limitFileSize(int64) error { return errors.ErrUnsupported }

@@ -35,17 +35,18 @@ func (r *report) table(header []string, rows [][]string) {
 func (r *report) heading(title string, run *runner) {
 	r.paragraph("# %s", title)
 	r.paragraph("%s records stored first, with random %d-byte keys and %d-byte results. "+
-		"Figures are medians of %d interleaved turns of %v, with the lowest and highest in brackets.",
+		"Figures are medians of %d interleaved turns, with the lowest and highest in brackets. A full turn is %v.",
 		count(run.records), keySize, resultSize, run.repeats, run.duration)
 	r.paragraph("%s %s, GOMAXPROCS=%d, with a heap ballast of %s.",
 		run.machine, runtime.Version(), runtime.GOMAXPROCS(0), humanize.IBytes(ballast))
 }
 
-// explainBytes says what the last column of details holds.
+// explainBytes says what the last columns of details hold.
 func (r *report) explainBytes() {
 	r.paragraph("Bytes are means for each operation, with the background work that a turn set off, but not flushes and " +
 		"compactions still to come at the end. They are from `/proc/diskstats`, so they include the file system's journal " +
-		"and other programs' writes, and are 0 for a file system with no block device of its own.")
+		"and other programs' writes, and are 0 for a file system with no block device of its own. " +
+		"Slowest is the longest operation of any turn, and Checkpoints the fewest that a turn held.")
 }
 
 // details writes every figure of some series.
@@ -53,12 +54,17 @@ func (r *report) details(group []*series) {
 	var rows [][]string
 	for _, s := range group {
 		rate := s.rate()
+		var fewestCheckpoints string
+		if s.spread(checkpoints).high > 0 {
+			fewestCheckpoints = count(s.spread(checkpoints).low)
+		}
 		rows = append(rows, []string{
 			s.name, count(rate.median), fmt.Sprintf("(%s–%s)", count(rate.low), count(rate.high)),
-			brief(time.Duration(s.spread(p50).median)), brief(time.Duration(s.spread(p99).median)), count(s.writtenPerOp()),
+			brief(time.Duration(s.spread(p50).median)), brief(time.Duration(s.spread(p99).median)),
+			brief(time.Duration(s.spread(slowest).high)), count(s.writtenPerOp()), fewestCheckpoints,
 		})
 	}
-	r.table([]string{"Store", ">Per second", ">Range", ">p50", ">p99", ">Bytes written"}, rows)
+	r.table([]string{"Store", ">Per second", ">Range", ">p50", ">p99", ">Slowest", ">Bytes written", ">Checkpoints"}, rows)
 }
 
 func count[N int | int64 | float64](n N) string { return humanize.Comma(int64(math.Round(float64(n)))) }
@@ -74,9 +80,7 @@ func brief(d time.Duration) string {
 
 func times(s spread) string { return fmt.Sprintf("%.2f× (%.2f–%.2f)", s.median, s.low, s.high) }
 
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
+// briefSpread is brief for a spread of nanoseconds.
+func briefSpread(s spread) string {
+	return fmt.Sprintf("%s (%s–%s)", brief(time.Duration(s.median)), brief(time.Duration(s.low)), brief(time.Duration(s.high)))
 }

@@ -1,16 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -23,41 +21,7 @@ type runner struct {
 	scratch  string
 	subjects []*subject
 	profile  profiler
-}
-
-// A subject is an open store.
-type subject struct {
-	store
-	kind kind
-	dir  string
-	used atomic.Int64 // keys numbered below this are taken
-}
-
-func (s *subject) newKey() int { return int(s.used.Add(1)) - 1 }
-
-// recache reads the store's files. Some machines page out a file that has lain
-// idle for a minute, and a turn would then measure reading it back.
-func (s *subject) recache() error {
-	buf := make([]byte, 1<<20)
-	return filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		f, err := os.Open(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // the store has just removed it
-		} else if err != nil {
-			return err
-		}
-		defer f.Close()
-		for err = noReadAhead(f); err == nil; {
-			_, err = f.Read(buf)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
-	})
+	children int64 // how many have been started
 }
 
 // A series is one load on one store, with the turns that it has had.
@@ -66,9 +30,25 @@ type series struct {
 	role           role
 	subject        *subject
 	load           load
+	length         float64                                     // of its turns, in full turns; 0 means 1
+	cold           bool                                        // its files are not read into the page cache before a turn
+	rests          bool                                        // only the time within its operations counts
 	before         func(ctx context.Context, repeat int) error // optional
 	after          func() error                                // optional; the store has not settled yet
 	turns          []turn
+}
+
+// shortTurn is the length of a turn that need not hold checkpoints.
+const shortTurn = 0.2
+
+func setLength(group []*series, length float64) {
+	for _, s := range group {
+		s.length = length
+	}
+}
+
+func (r *runner) turnLength(s *series) time.Duration {
+	return time.Duration(cmp.Or(s.length, 1) * float64(r.duration))
 }
 
 func (r *runner) logf(format string, args ...any) {
@@ -107,9 +87,7 @@ func (r *runner) openFilled(ctx context.Context, k kind, n int) (*subject, error
 // closeStore closes s and removes its files.
 func (r *runner) closeStore(s *subject) error {
 	r.subjects = slices.DeleteFunc(r.subjects, func(other *subject) bool { return other == s })
-	err := errors.Join(s.close(), os.RemoveAll(s.dir))
-	s.store = nil
-	return err
+	return errors.Join(s.shut(), os.RemoveAll(s.dir))
 }
 
 func (r *runner) closeStores() (err error) {
@@ -119,13 +97,13 @@ func (r *runner) closeStores() (err error) {
 	return err
 }
 
-// warm gives each series a turn that is not counted.
+// warm gives each series a turn of at least half length that is not counted.
 func (r *runner) warm(ctx context.Context, group []*series) error {
 	for _, s := range group {
 		if err := s.subject.recache(); err != nil {
 			return err
 		}
-		if _, err := s.load(r.duration); err != nil {
+		if _, err := s.load(max(r.turnLength(s), r.duration/2)); err != nil {
 			return fmt.Errorf("%s on %s: %w", s.workload, s.name, err)
 		}
 		if _, err := r.settle(ctx, s.subject); err != nil {
@@ -156,8 +134,10 @@ func (r *runner) interleave(ctx context.Context, groups ...[]*series) error {
 
 func (r *runner) takeTurn(ctx context.Context, s *series, repeat int) (t turn, err error) {
 	runtime.GC() // of the last store's garbage
-	if err := s.subject.recache(); err != nil {
-		return t, err
+	if !s.cold {
+		if err := s.subject.recache(); err != nil {
+			return t, err
+		}
 	}
 	if s.before != nil {
 		if err := s.before(ctx, repeat); err != nil {
@@ -168,24 +148,48 @@ func (r *runner) takeTurn(ctx context.Context, s *series, repeat int) (t turn, e
 	if err != nil {
 		return t, err
 	}
-	var parts [][]time.Duration
 	err = r.profile.during(r.cpuProfile != "" && s.role == ours, s.workload, func() (err error) {
-		start := time.Now()
-		parts, err = s.load(r.duration)
-		t.elapsed = time.Since(start)
-		if err == nil && s.after != nil {
-			err = s.after()
-		}
+		t, err = r.timeLoad(s)
 		return err
 	})
 	if err != nil {
 		return t, err
 	}
 	after, err := r.settle(ctx, s.subject)
+	t.written = after.device - before.device
+	return t, err
+}
+
+// timeLoad runs a series' load, and then waits on the clock for a checkpoint that
+// is under way. What stays in the log is checkpointed in the store's next turn.
+func (r *runner) timeLoad(s *series) (turn, error) {
+	checkpointsBefore, err := s.subject.countCheckpoints()
+	if err != nil {
+		return turn{}, err
+	}
+	start := time.Now()
+	parts, err := s.load(r.turnLength(s))
+	if err == nil && s.after != nil {
+		err = s.after()
+	}
+	if _, ok := s.subject.store.(checkpointer); ok && err == nil {
+		err = awaitIdle()
+	}
+	elapsed := time.Since(start)
+	if err != nil {
+		return turn{}, err
+	}
+
 	latencies := slices.Concat(parts...)
-	slices.Sort(latencies)
-	t.ops, t.written = len(latencies), after.device-before.device
-	t.p50, t.p99 = latencies[t.ops/2], latencies[t.ops*99/100]
+	if s.rests {
+		elapsed = 0
+		for _, latency := range latencies {
+			elapsed += latency
+		}
+	}
+	t := newTurn(latencies, elapsed)
+	checkpointsAfter, err := s.subject.countCheckpoints()
+	t.checkpoints = checkpointsAfter - checkpointsBefore
 	return t, err
 }
 

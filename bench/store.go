@@ -24,6 +24,13 @@ type store interface {
 // A background store can say whether it is flushing or compacting.
 type background interface{ busy() (bool, error) }
 
+// A checkpointer moves logged writes into its trees in the background. Its turn
+// lasts until the checkpoint under way has ended.
+type checkpointer interface {
+	// checkpoints returns how many there have been.
+	checkpoints() (int, error)
+}
+
 // A server is a store that runs in another process.
 type server interface {
 	pid() int
@@ -53,13 +60,19 @@ type kind struct {
 	open   func(dir string) (store, error)
 }
 
+// mainRival is the store that every ratio is taken against.
+const mainRival = "pebble"
+
+// contends reports whether k is idemstore or the main rival.
+func (k kind) contends() bool { return k.role == ours || k.name == mainRival }
+
 var kinds = []kind{
 	{"idemstore", ours, "", "default options", openIdemstore},
+	{mainRival, rival, "github.com/cockroachdb/pebble/v2",
+		"synced writes under a lock by key; bloom filters (which `Get` skips in the lowest level), 1 GiB cache, 64 MiB memtable, no compression; compacted and cached first", openPebble},
 	{"bbolt-update", engine, "go.etcd.io/bbolt",
 		"`View` to look up, then an `Update` for each write; no freelist sync, hashmap freelist, 1 GiB initial map", openBoltUpdate},
 	{"bbolt-batch", engine, "go.etcd.io/bbolt", "the same with `Batch`, its delay cut from 10 ms to 1 ms", openBoltBatch},
-	{"pebble", rival, "github.com/cockroachdb/pebble/v2",
-		"synced writes under a lock by key; bloom filters (which `Get` skips in the lowest level), 1 GiB cache, 64 MiB memtable, no compression; compacted and cached first", openPebble},
 	{"badger", rival, "github.com/dgraph-io/badger/v4",
 		"`SyncWrites` under a lock by key, so no conflict detection; no compression, so no block cache; flattened first", openBadger},
 	{"sqlite", rival, "github.com/mattn/go-sqlite3",

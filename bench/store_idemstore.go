@@ -2,21 +2,54 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/idemstore/idemstore"
 )
 
-type idemStore struct{ *idemstore.Store }
+const idemstoreFile = "idemstore.db"
 
-func openIdemstore(dir string) (store, error) { return openIdemstoreWith(dir, nil) }
+type idemStore struct {
+	*idemstore.Store
+	path string
+}
 
-func openIdemstoreWith(dir string, opts *idemstore.Options) (idemStore, error) {
-	s, err := idemstore.Open(filepath.Join(dir, "idemstore.db"), opts)
-	return idemStore{s}, err
+func openIdemstore(dir string) (store, error) { return openIdemstoreWith(dir, idemstore.Options{}) }
+
+func openIdemstoreWith(dir string, opts idemstore.Options) (idemStore, error) {
+	opts.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	path := filepath.Join(dir, idemstoreFile)
+	s, err := idemstore.Open(path, &opts)
+	return idemStore{s, path}, err
+}
+
+// tuned is idemstore with the given options.
+func tuned(opts idemstore.Options) kind {
+	return kind{name: "idemstore", role: ours, open: func(dir string) (store, error) { return openIdemstoreWith(dir, opts) }}
+}
+
+// checkpoints reads the number of bbolt's last commit, which only a checkpoint makes.
+func (s idemStore) checkpoints() (int, error) {
+	const txIDOffset = 64 // in each of bbolt's two meta pages
+	f, err := os.Open(s.path)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	pageSize := os.Getpagesize()
+	pages := make([]byte, 2*pageSize)
+	if _, err := f.ReadAt(pages, 0); err != nil {
+		return 0, err
+	}
+	first := binary.NativeEndian.Uint64(pages[txIDOffset:])
+	second := binary.NativeEndian.Uint64(pages[pageSize+txIDOffset:])
+	return int(max(first, second)), nil
 }
 
 func (s idemStore) once(k key, work func(key) []byte) ([]byte, bool, error) {

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/prometheus/procfs"
 )
@@ -41,4 +43,36 @@ func (s *subject) usage() (u usage, err error) {
 
 func (u usage) idleSince(before usage) bool {
 	return u.written == before.written && u.ticks <= before.ticks+1
+}
+
+// awaitIdle returns once no other thread of this process is running or waiting for
+// the disk. A goroutine that changes threads can slip past one look, so it takes three.
+func awaitIdle() error {
+	start := time.Now()
+	for idleLooks := 0; idleLooks < 3; {
+		working, err := workingThreads()
+		switch {
+		case err != nil:
+			return err
+		case working <= 1:
+			idleLooks++
+		case time.Since(start) > 2*time.Minute:
+			return errors.New("the store is still working two minutes after its turn")
+		default:
+			idleLooks = 0
+			time.Sleep(500 * time.Microsecond)
+		}
+	}
+	return nil
+}
+
+func workingThreads() (working int, err error) {
+	threads, err := procfs.AllThreads(os.Getpid())
+	for _, thread := range threads {
+		stat, err := thread.Stat() // fails if the thread has just ended
+		if err == nil && (stat.State == "R" || stat.State == "D") {
+			working++
+		}
+	}
+	return working, err
 }
