@@ -4,6 +4,7 @@ package doubt
 
 import (
 	"context"
+	"errors"
 	"os/exec"
 	"reflect"
 	"slices"
@@ -63,17 +64,20 @@ func wasCutShort(err error) bool {
 
 // causes returns the errors that err wraps directly.
 func causes(err error) []error {
+	single := errors.Unwrap(err)
 	var all []error
 	switch err := err.(type) { //nolint:errorlint // this is the unwrapping
 	case interface{ Unwrap() []error }:
 		all = err.Unwrap()
 	case interface{ WrappedErrors() []error }: // hashicorp/go-multierror, whose Unwrap hides its members
 		all = err.WrappedErrors()
-	case interface{ Errors() []error }: // Kubernetes' Aggregate
-		all = err.Errors()
-	}
-	if wrapper, ok := err.(interface{ Unwrap() error }); ok && len(all) == 0 {
-		all = []error{wrapper.Unwrap()}
+		if len(all) == 0 {
+			all = []error{single}
+		}
+	case interface{ Errors() []error }: // Kubernetes' Aggregate, or details beside a cause
+		all = slices.Concat(err.Errors(), []error{single})
+	default:
+		all = []error{single}
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(cause error) bool { return cause == nil })
 }

@@ -22,6 +22,14 @@ type aggregate []error
 func (aggregate) Error() string     { return "several errors" }
 func (a aggregate) Errors() []error { return a }
 
+// detailed lists some errors, and wraps another.
+type detailed struct {
+	aggregate
+	cause error
+}
+
+func (d detailed) Unwrap() error { return d.cause }
+
 // notGRPC has a method of gRPC's name that is no status.
 type notGRPC struct{ error }
 
@@ -44,6 +52,9 @@ func TestMayHaveLanded(t *testing.T) {
 		{&url.Error{Err: fmt.Errorf("read: %w", os.ErrDeadlineExceeded)}, true, true},
 		{&url.Error{Err: doubt.NotDone(os.ErrDeadlineExceeded)}, false, false},
 		{errors.Join(declined, declined), false, false},
+		{detailed{aggregate{io.EOF}, context.DeadlineExceeded}, true, true},
+		{detailed{aggregate{declined}, io.EOF}, false, true},
+		{detailed{nil, declined}, false, false},
 		{aggregate{nil, declined}, false, false},
 		{doubt.NotDone(errors.Join(io.EOF, context.Canceled)), false, false},
 		{errors.Join(doubt.NotDone(context.Canceled), io.EOF), false, true},
