@@ -51,7 +51,8 @@ func (c *comparison) entriesByText(m reflect.Value) map[string][]mapEntry {
 // keyText returns a text that a key shares with its replay even where == fails:
 // for times, pointers, NaN and numbers whose type has changed.
 func (c *comparison) keyText(key reflect.Value) string {
-	switch key = indirect(key); {
+	key = indirect(key)
+	switch {
 	case !key.IsValid():
 		return ""
 	case key.Kind() == reflect.String:

@@ -77,6 +77,7 @@ func TestAStoredValueMustFit(t *testing.T) {
 	misfits[[1]int](t, []int{1, 2}, "has 2 elements")
 	misfits[[16]byte](t, [8]byte{1}, "has 8 elements")
 	misfits[Base](t, "text", "Base")
+	misfits[Base](t, []int{}, "Base")
 
 	_, err := reread[any](t, values.JSON{}, int64(1<<53+1))
 	assert.ErrorContains(t, err, "cannot hold")

@@ -251,3 +251,18 @@ func TestOnlyATypeThatKeepsNothingIsRefusedBeforehand(t *testing.T) {
 	require.NoError(t, values.Storable[box[io.Reader]](values.Msgpack{}))
 	require.NoError(t, values.Storable[io.Reader](foreign{}))
 }
+
+// A layer leads to the next in four ways, so n of them have 4ⁿ paths.
+type layer[Next any] struct{ A, B, C, D *Next }
+
+type fourLayers[Next any] = layer[layer[layer[layer[Next]]]]
+
+type model struct {
+	Total   Money
+	Related *fourLayers[fourLayers[fourLayers[fourLayers[fourLayers[fourLayers[model]]]]]]
+}
+
+func TestTypesThatReferToEachOtherAreJudgedOnceEach(t *testing.T) {
+	expect(t, model{}, kept, kept)
+	expect(t, model{Total: Money{5}}, "field Total", kept)
+}

@@ -24,7 +24,8 @@ func (f *fault) inField(name string) *fault { return f.within("." + name) }
 func (f *fault) atIndex(i int) *fault       { return f.within(fmt.Sprintf("[%d]", i)) }
 
 func (f *fault) atKey(key reflect.Value) *fault {
-	switch key = indirect(key); {
+	key = indirect(key)
+	switch {
 	case key.Kind() == reflect.String:
 		return f.within(fmt.Sprintf("[%.64q]", key.String()))
 	case isNumber(key):

@@ -2,6 +2,7 @@ package values
 
 import (
 	"bytes"
+	"math"
 	"reflect"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -141,6 +142,9 @@ func (r *msgpackReader) checkTuple(s *shape, n int) *fault {
 	if s.hasEmbeds {
 		fields = tupleFields(s.typ)
 	}
+	if n == 0 && len(fields) > 0 && isWrittenAsMap(s.typ) { // the decoder would leave it zero
+		return faultf("is a list, and not a %v", s.typ)
+	}
 	if n != len(fields) {
 		return r.giveUp()
 	}
@@ -150,6 +154,13 @@ func (r *msgpackReader) checkTuple(s *shape, n int) *fault {
 		}
 	}
 	return nil
+}
+
+// isWrittenAsMap is false for a struct that a tag, or a function from
+// msgpack.Register, has written in some other way.
+func isWrittenAsMap(t reflect.Type) bool {
+	zero, err := marshal(Msgpack{}, reflect.New(t).Interface(), math.MaxInt)
+	return err == nil && len(zero) > 0 && heads[zero[0]].kind == mapToken
 }
 
 // tupleFields returns a struct's fields with those of embedded ones in their place.

@@ -24,11 +24,16 @@ type plainness struct {
 // isSureToReplay reports whether payload, which c has made of v, is known to replay.
 func isSureToReplay(c Codec, v reflect.Value, payload []byte) bool {
 	f := formatOf(c)
-	// JSON writes this escape in place of invalid UTF-8.
-	if f == unknownFormat || f == jsonFormat && bytes.Contains(payload, []byte(`\ufffd`)) {
+	if f == unknownFormat || f == jsonFormat && hasReplacementCharacter(payload) {
 		return false
 	}
 	return f.partsReplay(c, v, 0)
+}
+
+// hasReplacementCharacter looks for what JSON writes in place of invalid UTF-8. It
+// is escaped unless encoding/json is built on its version 2.
+func hasReplacementCharacter(payload []byte) bool {
+	return bytes.Contains(payload, []byte(`\ufffd`)) || bytes.Contains(payload, []byte("\ufffd"))
 }
 
 // maxPlainDepth keeps the shortcut away from the decoders' limits on nesting.
@@ -36,7 +41,7 @@ const maxPlainDepth = 16
 
 // partsReplay takes an addressable value.
 func (f *format) partsReplay(c Codec, v reflect.Value, depth int) bool {
-	p := f.plainness.get(v.Type(), func(t reflect.Type) *plainness { return f.plainnessOf(t, nil) })
+	p := f.plainness.get(v.Type(), func(t reflect.Type) *plainness { return f.plainnessOf(t, judgedTypes{}) })
 	switch {
 	case p.always:
 		return true
@@ -61,34 +66,45 @@ func (f *format) partsReplay(c Codec, v reflect.Value, depth int) bool {
 	return true
 }
 
-// plainnessOf judges a type that is part of those in outer.
-func (f *format) plainnessOf(t reflect.Type, outer []reflect.Type) *plainness {
+// judgedTypes holds the types that one walk has met.
+type judgedTypes map[reflect.Type]*plainness
+
+// plainnessOf judges each type once. Types that refer to each other, as an ORM's
+// models do, have more paths between them than could ever be walked.
+func (f *format) plainnessOf(t reflect.Type, judged judgedTypes) *plainness {
+	if judged[t] == nil {
+		judged[t] = &plainness{} // the answer where t contains itself
+		judged[t] = f.newPlainness(t, judged)
+	}
+	return judged[t]
+}
+
+func (f *format) newPlainness(t reflect.Type, judged judgedTypes) *plainness {
 	if t == timeType {
 		return &plainness{always: f == msgpackFormat}
 	}
-	if slices.Contains(outer, t) || hasOwnEncoding(t) {
+	if hasOwnEncoding(t) {
 		return &plainness{}
 	}
-	outer = append(outer, t)
 	switch t.Kind() {
 	case reflect.Slice, reflect.Array:
-		elem := f.plainnessOf(t.Elem(), outer)
+		elem := f.plainnessOf(t.Elem(), judged)
 		return &plainness{always: elem.always, byParts: elem.byParts}
 	case reflect.Map:
-		always := isScalar(t.Key()) && f.plainnessOf(t.Key(), outer).always && f.plainnessOf(t.Elem(), outer).always
+		always := isScalar(t.Key()) && f.plainnessOf(t.Key(), judged).always && f.plainnessOf(t.Elem(), judged).always
 		return &plainness{always: always}
 	case reflect.Pointer:
 		// A pointer to anything that may be encoded as nil replays as a nil pointer.
 		if !isScalar(t.Elem()) && t.Elem().Kind() != reflect.Struct {
 			return &plainness{}
 		}
-		elem := f.plainnessOf(t.Elem(), outer)
+		elem := f.plainnessOf(t.Elem(), judged)
 		return &plainness{always: elem.always, byParts: elem.byParts || t.Elem() == timeType}
 	case reflect.Struct:
 		if !f.storesEachField(t, map[string]bool{}) {
 			return &plainness{}
 		}
-		suspects := slices.DeleteFunc(f.visibleFields(t), func(field field) bool { return f.plainnessOf(field.Type, outer).always })
+		suspects := slices.DeleteFunc(f.visibleFields(t), func(field field) bool { return f.plainnessOf(field.Type, judged).always })
 		return &plainness{always: len(suspects) == 0, byParts: true, suspects: suspects}
 	}
 	return &plainness{always: isScalar(t)}

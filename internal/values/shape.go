@@ -137,7 +137,7 @@ func (s *shape) checkInteger(negative bool, magnitude uint64) *fault {
 	return s.numberMisfit()
 }
 
-func (s *shape) numberMisfit() *fault { return faultf("is a number that a %v cannot hold", s.typ) }
+func (s *shape) numberMisfit() *fault { return faultf("is a number that %v cannot hold", s.typ) }
 
 // checkNoCommonField judges a stored struct of n fields, none of which s has.
 // With no fields, or no room for any, nothing can be misread.

@@ -68,15 +68,11 @@ func Encode[T any](c Codec, v *T, limit int) (data []byte, err error) {
 
 // tryReplay decodes payload as a replay would, and compares the result with first.
 func tryReplay(c Codec, first reflect.Value, payload []byte) *fault {
-	f := formatOf(c)
-	if f == unknownFormat {
-		payload = bytes.Clone(payload) // the codec may decode in place
-	}
 	replay := reflect.New(first.Type())
 	if err := unmarshal(c, payload, replay.Interface()); err != nil {
 		return blame(c, first, cannotDecode(err), 0)
 	}
-	check := comparison{codec: c, format: f}
+	check := comparison{codec: c, format: formatOf(c)}
 	return check.compare(first, replay.Elem())
 }
 
@@ -112,6 +108,9 @@ func Decode[T any](data []byte, known ...Codec) (T, error) {
 
 func unmarshal(c Codec, payload []byte, v any) (err error) {
 	defer recoverAs(&err)
+	if formatOf(c) == unknownFormat {
+		payload = bytes.Clone(payload) // the codec may decode in place, or keep the bytes
+	}
 	return c.Unmarshal(payload, v)
 }
 
