@@ -30,24 +30,31 @@ func (s *Store) checkOpen(ctx context.Context) error {
 }
 
 // Shutdown closes the store without interrupting work. It refuses new claims with
-// [ErrClosed], goes on replaying, waits for live claims to end, and calls
-// [Store.Close]. If ctx ends first it closes all the same, and returns ctx's error
-// with the number of claims that this interrupted.
+// [ErrClosed], goes on replaying, waits for live claims to end and for the calls
+// that wait on them to be answered, and calls [Store.Close]. If ctx ends first it
+// closes all the same, and returns ctx's error with the number of claims that this
+// interrupted.
 func (s *Store) Shutdown(ctx context.Context) error {
+	drained := s.active.drain()
 	select {
-	case <-s.active.drain():
+	case <-drained:
 	case <-s.closing:
 	case <-ctx.Done():
-		if claims := s.locks.countWorking(); claims > 0 {
-			return errors.Join(fmt.Errorf("idemstore: shutting down interrupted %d claim(s): %w", claims, ctx.Err()), s.Close())
-		}
 	}
-	return s.Close()
+	select {
+	case <-drained:
+		return s.Close()
+	case <-s.closing:
+		return s.Close()
+	default:
+		cutShort := fmt.Errorf("idemstore: shutting down interrupted %d claim(s): %w", s.locks.countWorking(), ctx.Err())
+		return errors.Join(cutShort, s.Close())
+	}
 }
 
 var errShuttingDown = fmt.Errorf("%w to new work: it is shutting down", ErrClosed)
 
-// activeWork counts the claims and keyed transactions that Shutdown waits for.
+// activeWork counts what Shutdown waits for: claims, their waiters, and keyed transactions.
 type activeWork struct {
 	mu      sync.Mutex
 	count   int
@@ -62,6 +69,18 @@ func (w *activeWork) start() error {
 	}
 	w.count++
 	return nil
+}
+
+// join is start for a call that depends on work under way, and so is let in during
+// Shutdown. It reports false if no such work is left.
+func (w *activeWork) join() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.count == 0 {
+		return false
+	}
+	w.count++
+	return true
 }
 
 func (w *activeWork) finish() {

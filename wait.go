@@ -24,6 +24,11 @@ func (s *Store) attempt(ctx context.Context, key string, wait bool, try func() (
 // waitInLine calls try when it is first in line and the key has changed, or once
 // when the line is dismissed.
 func (s *Store) waitInLine(ctx context.Context, key string, try func() (backend.Row, error)) (row backend.Row, err error) {
+	// Shutdown waits for a claim that runs here, so its waiters get their replay too.
+	holder := s.locks.holder(key)
+	if holder != nil && holder.phase == working && s.active.join() {
+		defer s.active.finish()
+	}
 	line := s.locks.joinLine(key)
 	defer func() {
 		settled := row.State == backend.Completed || row.State == backend.Interrupted
@@ -40,7 +45,8 @@ func (s *Store) waitInLine(ctx context.Context, key string, try func() (backend.
 		return backend.Row{}, ErrClosed
 	}
 	for {
-		if row, err = try(); !errors.Is(err, ErrInProgress) {
+		row, err = try()
+		if !errors.Is(err, ErrInProgress) {
 			return row, err
 		}
 		if err := s.awaitClaim(ctx, key, row.Version); err != nil {
