@@ -1,6 +1,7 @@
 package idemstore
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -23,6 +24,7 @@ type Claim struct {
 	row         backend.Row // as the claim's own commit left it
 	codec       Codec
 	resumed     bool
+	madeByDo    bool
 
 	mu               sync.Mutex // guards the fields below
 	steps            stepLog
@@ -55,6 +57,9 @@ func (c *Claim) grant(write *backend.Write, result *backend.Result) {
 // [Options.MaxResultSize] is dropped: the key is completed all the same, and
 // Complete returns [ErrResultDropped].
 func (c *Claim) Complete(result []byte) error {
+	if c.madeByDo {
+		result = bytes.Clone(result) // Do reads it after the caller may have reused it
+	}
 	return c.end(c.store.completion(result, nil))
 }
 
@@ -132,7 +137,8 @@ func (c *Claim) confirm(ctx context.Context) error {
 // it is too large, or if making it failed with encodeErr.
 func (s *Store) completion(result []byte, encodeErr error) ending {
 	done := ending{state: Completed}
-	switch limit := s.opts.MaxResultSize; {
+	limit := s.opts.MaxResultSize
+	switch {
 	case encodeErr != nil:
 		done.dropped = fmt.Errorf("%w: %w", ErrResultDropped, encodeErr)
 	case len(result) > limit:
@@ -171,7 +177,7 @@ func (c *Claim) startEnding(end ending) (write backend.Write, ok bool) {
 		return backend.Write{}, false
 	}
 	c.tentative = end.tentative
-	if end.isValue {
+	if c.madeByDo && end.state == Completed {
 		c.valueEnding = new(end)
 	}
 	end.state = endState(end, c.resumed || c.completionFailed || c.steps.inDoubt())

@@ -20,8 +20,8 @@ import (
 // [Claim.Abandon] itself.
 //
 // Once fn has succeeded Do returns its value, even beside [ErrResultDropped] or
-// [ErrNotRecorded]. If fn has ended the claim with [CompleteTx], Do returns the
-// value that was stored, as a replay will.
+// [ErrNotRecorded]. If fn has completed the claim itself, as with [CompleteTx], Do
+// returns the value that was stored, as a replay will.
 //
 // The value is stored by a [Codec]. A type of which nothing would be kept is
 // refused before fn runs. A stored value that does not fit a T is an error, never
@@ -40,6 +40,7 @@ func Do[T any](ctx context.Context, s *Store, key string,
 	if err != nil {
 		return replay[T](s, options.codec, &record, err)
 	}
+	claim.madeByDo = true
 	defer claim.Abandon()
 	ctx, stop := claim.workContext(ctx, &options)
 	defer stop()
@@ -86,18 +87,19 @@ func completedValue[T any](c *Claim, v T, fnErr error) (T, error) {
 	done := c.valueEnding
 	c.mu.Unlock()
 	switch {
-	case done == nil: // by Complete, whose bytes need not be a value
-		return v, fnErr
 	case done.dropped != nil && errors.Is(fnErr, ErrResultDropped):
 		return v, fnErr
 	case done.dropped != nil:
 		return v, errors.Join(fnErr, done.dropped)
 	}
 	stored, err := decodeValue[T](c.store, c.codec, done.result)
-	if err != nil {
-		return v, errors.Join(fnErr, fmt.Errorf("%w as Do's type: CompleteTx stored another: %w", ErrResultDropped, err))
+	switch {
+	case err == nil:
+		return stored, fnErr
+	case !done.isValue: // the bytes given to Complete may be meant for Begin or Get
+		return v, fnErr
 	}
-	return stored, fnErr
+	return v, errors.Join(fnErr, fmt.Errorf("%w as Do's type: the claim was completed with another: %w", ErrResultDropped, err))
 }
 
 // replay turns a refusal by Begin into Do's results.

@@ -269,3 +269,52 @@ func TestDoReturnsWhatCompleteTxStored(t *testing.T) {
 	})
 	require.ErrorIs(t, err, idemstore.ErrResultDropped)
 }
+
+func TestDoReturnsWhatItsFunctionGaveToComplete(t *testing.T) {
+	s := openForValues(t, "", idemstore.Options{})
+	for result, want := range map[string]string{"\xa6stored": "stored", "no value": "returned"} {
+		first, _, err := idemstore.Do(t.Context(), s, want, func(_ context.Context, c *idemstore.Claim) (string, error) {
+			buffer := []byte(result)
+			defer clear(buffer)
+			return "returned", c.Complete(buffer)
+		})
+		require.NoError(t, err)
+		assert.Equal(t, want, first)
+	}
+}
+
+// bytesCodec stores a []byte as it is, and copies nothing.
+type bytesCodec struct{}
+
+func (bytesCodec) Name() string                  { return "bytes" }
+func (bytesCodec) Marshal(v any) ([]byte, error) { return *v.(*[]byte), nil }
+
+func (bytesCodec) Unmarshal(data []byte, v any) error {
+	*v.(*[]byte) = data
+	return nil
+}
+
+func TestChangingAStepsValueChangesNoLaterReading(t *testing.T) {
+	s := openForValues(t, "", idemstore.Options{Codec: bytesCodec{}})
+	c, _, err := s.Begin(t.Context(), "k")
+	require.NoError(t, err)
+	value, err := idemstore.Step(t.Context(), c, "pay", func(context.Context) ([]byte, error) { return []byte("paid"), nil })
+	require.NoError(t, err)
+	for range 2 {
+		clear(value)
+		value, _, err = idemstore.StepValue[[]byte](c, "pay")
+		require.NoError(t, err)
+		assert.Equal(t, "paid", string(value))
+	}
+}
+
+func TestAStepWhoseValueDoesNotFitIsNamed(t *testing.T) {
+	s := openForValues(t, "", idemstore.Options{})
+	c, _, err := s.Begin(t.Context(), "k")
+	require.NoError(t, err)
+	_, err = idemstore.Step(t.Context(), c, "pay", func(context.Context) (int, error) { return 300, nil })
+	require.NoError(t, err)
+	_, finished, err := idemstore.StepValue[int8](c, "pay")
+	assert.True(t, finished)
+	assert.ErrorContains(t, err, `step "pay"`)
+}

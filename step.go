@@ -43,7 +43,8 @@ func Step[T any](ctx context.Context, c *Claim, name string, fn func(context.Con
 		return v, err
 	}
 
-	if v, err = fn(withClaim(ctx, c)); err != nil {
+	v, err = fn(withClaim(ctx, c))
+	if err != nil {
 		if s.failure(ctx, err).state == Aborted {
 			c.forgetStep(step)
 		}
@@ -80,7 +81,11 @@ func savedValue[T any](c *Claim, step *step) (v T, err error) {
 	if step.ValueDropped {
 		return v, fmt.Errorf("step %q was finished earlier: %w; %s", step.Name, ErrResultDropped, settleDroppedStep)
 	}
-	return decodeValue[T](c.store, c.codec, step.Value)
+	v, err = decodeValue[T](c.store, c.codec, step.Value)
+	if err != nil {
+		return v, fmt.Errorf("step %q was finished earlier: %w", step.Name, err)
+	}
+	return v, nil
 }
 
 const settleDroppedStep = "the step is done and will not run again, so finish the work without its stored value, " +
