@@ -63,12 +63,12 @@ func (r *batchRun[T]) coordinate() {
 }
 
 // round ends the claims that have come back and makes new ones, in one commit.
-func (r *batchRun[T]) round(back []*task[T]) {
+func (r *batchRun[T]) round(returned []*task[T]) {
 	for len(r.returned) > 0 {
-		back = append(back, <-r.returned)
+		returned = append(returned, <-r.returned)
 	}
-	ending := slices.DeleteFunc(slices.Clone(back), func(t *task[T]) bool { return !t.endsHere })
-	claiming, refused := r.reserveNext(cap(r.claimed) - len(r.held) + len(back))
+	ending := slices.DeleteFunc(slices.Clone(returned), func(t *task[T]) bool { return !t.endsHere })
+	claiming, refused := r.reserveNext(cap(r.claimed) - len(r.held) + len(returned))
 	results := r.commit(ending, claiming)
 
 	// Every key is freed or handed on before the caller's code sees any.
@@ -78,7 +78,7 @@ func (r *batchRun[T]) round(back []*task[T]) {
 			r.group.Stop(err)
 		}
 	}
-	for _, t := range back {
+	for _, t := range returned {
 		delete(r.held, t.row.Key)
 	}
 	var undecided []*task[T]
@@ -91,7 +91,7 @@ func (r *batchRun[T]) round(back []*task[T]) {
 		r.waiting, r.rival = append(undecided, r.waiting...), nil
 	}
 
-	for _, t := range back {
+	for _, t := range returned {
 		r.countRun(t)
 	}
 	for _, t := range refused {
@@ -110,7 +110,8 @@ func (r *batchRun[T]) reserveNext(room int) (claiming, refused []*task[T]) {
 			break
 		}
 		t := r.waiting[0]
-		if r.rival = r.reserve(t); r.rival != nil {
+		r.rival = r.reserve(t)
+		if r.rival != nil {
 			break
 		}
 		r.waiting = r.waiting[1:]
@@ -127,11 +128,13 @@ func (r *batchRun[T]) reserveNext(room int) (claiming, refused []*task[T]) {
 func (r *batchRun[T]) reserve(t *task[T]) *rival {
 	t.asked = r.store.startTiming()
 	for t.err == nil {
-		if t.err = checkClaimable(&t.row, &t.options); t.err != nil {
+		t.err = checkClaimable(&t.row, &t.options)
+		if t.err != nil {
 			break
 		}
 		claim := r.store.newClaim(&t.row, &t.options)
-		switch other, err := r.store.locks.reserve(&claim.reservation); {
+		other, err := r.store.locks.reserve(&claim.reservation)
+		switch {
 		case err != nil:
 			t.err = err
 		case other == nil:
@@ -184,7 +187,8 @@ func (r *batchRun[T]) takeClaim(t *task[T], result *backend.Result) (granted boo
 }
 
 func (r *batchRun[T]) countRun(t *task[T]) {
-	switch state := t.claim.outcome(); {
+	state := t.claim.outcome()
+	switch {
 	case !t.ran:
 	case state == Completed && errors.Is(t.err, ErrResultDropped):
 		r.count(t, &r.counts.Done, t.err)
@@ -202,7 +206,8 @@ func (r *batchRun[T]) countRun(t *task[T]) {
 }
 
 func (r *batchRun[T]) countRefusal(t *task[T]) {
-	switch _, err := r.store.answer(r.group.Stopping, t.asked, &t.row, t.err); {
+	_, err := r.store.answer(r.group.Stopping, t.asked, &t.row, t.err)
+	switch {
 	case errors.Is(err, ErrCompleted):
 		r.count(t, &r.counts.Skipped, err)
 	case errors.Is(err, ErrMismatch):

@@ -108,14 +108,16 @@ func (r *batchRun[T]) read(items iter.Seq2[T, error]) error {
 
 // newTask takes the first look at an item's key, which spares the coordinator.
 func (r *batchRun[T]) newTask(item T) *task[T] {
-	s, key := r.store, r.Key(item)
+	s := r.store
+	key := r.Key(item)
 	t := &task[T]{item: item}
 	t.options = beginOptions{ttl: r.TTL, ownTTL: true, resume: r.Resume, codec: s.opts.Codec}
 	if r.Fingerprint != nil {
 		sum := sha256.Sum256(r.Fingerprint(item))
 		t.options.fingerprint = sum[:]
 	}
-	if t.err = checkKey("key", key); t.err != nil {
+	t.err = checkKey("key", key)
+	if t.err != nil {
 		return t
 	}
 	t.row, _, t.err = s.firstLook(r.group.Stopping, key, &t.options)

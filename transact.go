@@ -57,7 +57,8 @@ func (s *Store) tryTx(ctx context.Context, key string, options *beginOptions, wo
 			return row, refusal
 		}
 		var other *rival
-		if row, other, err = s.reserveInTx(ctx, key, options, work); other == nil {
+		row, other, err = s.reserveInTx(ctx, key, options, work)
+		if other == nil {
 			return row, err
 		}
 		row, err = s.rowAfter(ctx, key, other)

@@ -96,7 +96,8 @@ func (tx *Tx) call(fn func(*Tx) error) error {
 		return errors.Join(tx.err, err)
 	case tx.err == nil && err != nil:
 		// The refusal may rest on writes that are not durable yet.
-		if tx.err = tx.data.ConfirmReads(); tx.err != nil {
+		tx.err = tx.data.ConfirmReads()
+		if tx.err != nil {
 			return tx.err
 		}
 	}

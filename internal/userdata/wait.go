@@ -42,7 +42,8 @@ func (s *Space) Await(ctx context.Context, event <-chan struct{}) error {
 		case <-ticker.C:
 		}
 		stalled += s.config.LockTimeout
-		switch now := s.progress.Load(); {
+		now := s.progress.Load()
+		switch {
 		case now != progress:
 			progress, stalled = now, 0
 		case s.running.Load() > 0:
