@@ -1,0 +1,180 @@
+package rows
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+)
+
+const entriesPerBlock = 1024
+
+var digestSeed = maphash.MakeSeed()
+
+// An Index remembers the ids of a list in about 40 bytes each, however long they are. The zero
+// value is empty. Once filled, it may be read from several goroutines.
+//
+// A Go map of the same entries takes up to twice the memory, because its spare slots are as large
+// as its entries. Here a spare slot is four bytes, and growth never copies an entry.
+type Index struct {
+	blocks [][]indexEntry // the entries, in the order they came
+	size   int
+
+	// slots is a hash table with linear probing. A slot holds 1 + an entry's number, or 0 if it is
+	// free. Its length is a power of two, and at least half of it is free.
+	slots []uint32
+}
+
+type idHash [16]byte
+
+type indexEntry struct {
+	id      idHash
+	command uint64
+	line    int
+}
+
+func hashID(spelling string) idHash {
+	sum := sha256.Sum256([]byte(spelling))
+	return idHash(sum[:])
+}
+
+// Add records a row with a digest of its command, and reports whether it is the first with its id.
+// A later row with the same command counts once; one with another command is an [*Error].
+func (x *Index) Add(row Row, digest []byte) (first bool, err error) {
+	if 2*x.size >= len(x.slots) {
+		x.grow()
+	}
+	added := indexEntry{hashID(row.ID.String()), maphash.Bytes(digestSeed, digest), row.Line}
+	slot := x.findSlot(added.id)
+	if x.slots[slot] != 0 {
+		earlier := x.entry(x.slots[slot])
+		if earlier.command != added.command {
+			return false, errorAt(row.Line, "the id %s is on line %d too, with a different command; remove one of the rows, or add an id field that tells them apart",
+				quote(row.ID.String()), earlier.line)
+		}
+		return false, nil
+	}
+
+	if x.size%entriesPerBlock == 0 {
+		x.blocks = append(x.blocks, make([]indexEntry, entriesPerBlock))
+	}
+	x.blocks[x.size/entriesPerBlock][x.size%entriesPerBlock] = added
+	x.size++
+	x.slots[slot] = uint32(x.size)
+	return true, nil
+}
+
+// Line returns the line of the first row with the given id, if the list has one.
+func (x *Index) Line(id ID) (line int, ok bool) {
+	line, _, ok = x.Find(id.String(), nil)
+	return line, ok
+}
+
+// Find is Line for an id as [ID.String] spells it. It also reports whether the row's command has
+// the given digest.
+func (x *Index) Find(spelling string, digest []byte) (line int, sameCommand, ok bool) {
+	if x.size == 0 {
+		return 0, false, false
+	}
+	reference := x.slots[x.findSlot(hashID(spelling))]
+	if reference == 0 {
+		return 0, false, false
+	}
+	entry := x.entry(reference)
+	return entry.line, entry.command == maphash.Bytes(digestSeed, digest), true
+}
+
+// entry returns the entry that a used slot refers to.
+func (x *Index) entry(reference uint32) indexEntry {
+	number := reference - 1
+	return x.blocks[number/entriesPerBlock][number%entriesPerBlock]
+}
+
+// findSlot returns the slot that has the id, or else the free one where it belongs.
+func (x *Index) findSlot(id idHash) int {
+	mask := len(x.slots) - 1
+	slot := int(binary.LittleEndian.Uint32(id[:])) & mask
+	for x.slots[slot] != 0 && x.entry(x.slots[slot]).id != id {
+		slot = (slot + 1) & mask
+	}
+	return slot
+}
+
+func (x *Index) grow() {
+	x.slots = make([]uint32, max(64, 2*len(x.slots)))
+	for number := range uint32(x.size) {
+		reference := number + 1
+		x.slots[x.findSlot(x.entry(reference).id)] = reference
+	}
+}
+
+// An Alteration is an id of the list that looks like a spreadsheet's version of an earlier one.
+type Alteration struct {
+	Line     int
+	ID       ID // as the list has it, such as 7
+	Original ID // as the job knows it, such as 007
+}
+
+// Err returns the [*Error] that refuses the list.
+func (a Alteration) Err() error {
+	return &Error{a.Line, fmt.Errorf("the id %s looks like %s, which this job already has, after a spreadsheet stripped its leading zeros or rounded it; "+
+		"restore the ids, with their column formatted as text, or keep both rows in the list if they are different items",
+		quote(a.ID.String()), quote(a.Original.String()))}
+}
+
+// Altered takes an id that the job has finished. If the list no longer has it, Altered returns the
+// ids in the list that a spreadsheet would have made of it.
+func (x *Index) Altered(finished ID) []Alteration {
+	// Some columns of a composite id may have been formatted as text, so try every combination.
+	versions := []ID{finished}
+	for i, part := range finished {
+		for _, altered := range spreadsheetVersions(part) {
+			for _, version := range versions {
+				if version[i] == part {
+					version = slices.Clone(version)
+					version[i] = altered
+					versions = append(versions, version)
+				}
+			}
+		}
+	}
+	if len(versions) == 1 {
+		return nil
+	}
+	if _, ok := x.Line(finished); ok {
+		return nil
+	}
+	var found []Alteration
+	for _, version := range versions[1:] {
+		if line, ok := x.Line(version); ok {
+			found = append(found, Alteration{line, version, finished})
+		}
+	}
+	return found
+}
+
+// spreadsheetVersions returns what else text can become when it is read as a number and saved.
+func spreadsheetVersions(text string) []string {
+	const keptDigits = 15 // Excel writes zeros in place of the rest
+
+	if strings.ContainsFunc(text, func(r rune) bool { return !isDigit(r) }) {
+		return nil
+	}
+	var versions []string
+	number := strings.TrimLeft(text, "0")
+	if number == "" {
+		number = "0"
+	}
+	if number != text {
+		versions = append(versions, number)
+	}
+	if len(number) > keptDigits {
+		rounded := number[:keptDigits] + strings.Repeat("0", len(number)-keptDigits)
+		if rounded != number {
+			versions = append(versions, rounded)
+		}
+	}
+	return versions
+}
