@@ -98,8 +98,9 @@ func ancestors() iter.Seq[int] {
 
 // running tells a process from a zombie, which stays for good in a container that has no init. A
 // process whose first thread has ended looks like one too.
-func running(pid int) bool {
-	fields := stat(pid)
+func running(pid int) bool { return isRunning(stat(pid)) }
+
+func isRunning(fields []string) bool {
 	return fields != nil && (fields[statState] != "Z" || fields[statThreads] != "1")
 }
 

@@ -12,16 +12,21 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Spec describes a command.
 type Spec struct {
 	Args           []string
+	Env            []string // nil: our own
 	Stdin          *os.File // nil: the null device
 	Stdout, Stderr Output
 
 	// Signals, from a [Catcher], are passed on to the command until it ends.
 	Signals <-chan os.Signal
+
+	// Timeout, unless zero, is how long the command may run. Then it is ended, with its descendants.
+	Timeout time.Duration
 
 	// Detached cuts the command off from the terminal, so that it gets no signal except through
 	// Signals. Otherwise it shares our process group, as if the shell had started it.
@@ -45,19 +50,22 @@ type Result struct {
 	Status    int            // as a shell would report it
 	KilledBy  syscall.Signal // zero if the command exited
 	Signalled bool           // a signal was sent to the command while it ran
+	TimedOut  bool           // its time ran out; Status is then [StatusTimedOut], however it ended
 
 	neverRan       bool // it was killed before its program began
 	stdout, stderr *stream
 }
 
-// CutShort reports whether a signal kept the command from finishing.
+// CutShort reports whether a signal or its timeout kept the command from finishing.
 func (r Result) CutShort() bool {
-	return r.KilledBy != 0 || r.Signalled && r.Status != 0
+	return r.TimedOut || r.KilledBy != 0 || r.Signalled && r.Status != 0
 }
 
 // String says how the command ended.
 func (r Result) String() string {
 	switch {
+	case r.TimedOut:
+		return "timed out"
 	case r.KilledBy != 0:
 		return "killed by " + signalName(r.KilledBy)
 	case r.CutShort():
@@ -91,7 +99,7 @@ func (t Tracker) Run(key string, spec Spec) (Result, error) {
 	}
 	result, err := run(path, spec, mark)
 	// Between its fork and its new session, a detached command is still within reach of Ctrl-C.
-	for spec.Detached && result.neverRan && !result.Signalled {
+	for spec.Detached && result.neverRan && !result.Signalled && !result.TimedOut {
 		_ = result.Flush() // It wrote nothing.
 		result, err = run(path, spec, mark)
 	}
@@ -114,7 +122,7 @@ func run(path string, spec Spec, mark *mark) (Result, error) {
 		return Result{}, err
 	}
 	relay := newRelay(mark, spec.Detached)
-	cmd := &exec.Cmd{Path: path, Args: spec.Args, Stdout: stdout.w, Stderr: stderr.w, SysProcAttr: attributes(spec.Detached)}
+	cmd := &exec.Cmd{Path: path, Args: spec.Args, Env: spec.Env, Stdout: stdout.w, Stderr: stderr.w, SysProcAttr: attributes(spec.Detached)}
 	if spec.Stdin != nil {
 		cmd.Stdin = spec.Stdin
 	}
@@ -129,16 +137,22 @@ func run(path string, spec Spec, mark *mark) (Result, error) {
 	var reading sync.WaitGroup
 	reading.Go(func() { stdout.pump(command.ended) })
 	reading.Go(func() { stderr.pump(command.ended) })
+	timeout := make(chan bool, 1)
+	go func() { timeout <- enforceTimeout(spec, command, mark) }()
 	forwarded := forwardSignals(spec.Signals, relay, command)
 	// A command can answer Ctrl-C and exit before our own copy of the signal reaches the channel.
 	missed := relay.stop() || len(spec.Signals) > 0
+	timedOut := <-timeout
 	stdout.endSoon()
 	stderr.endSoon()
 	reading.Wait()
 
 	status, killedBy := exitStatus(cmd.ProcessState)
+	if timedOut {
+		status = StatusTimedOut
+	}
 	return Result{
-		Status: status, KilledBy: killedBy, Signalled: forwarded || missed,
+		Status: status, KilledBy: killedBy, Signalled: forwarded || missed, TimedOut: timedOut,
 		neverRan: command.neverRan, stdout: stdout, stderr: stderr,
 	}, nil
 }

@@ -24,6 +24,9 @@ func (*mark) processes() []int { return nil }
 // Check finds nothing on this system.
 func (Tracker) Check(string) error { return nil }
 
+// Peek finds nothing on this system.
+func (Tracker) Peek(string) error { return nil }
+
 // IsInside finds nothing on this system.
 func (Tracker) IsInside(string) (bool, error) { return false, nil }
 

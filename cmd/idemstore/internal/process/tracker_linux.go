@@ -121,13 +121,18 @@ func (m *mark) processes() []int {
 }
 
 // Check returns an [*AliveError] if a run of key that has not finished still has processes.
-func (t Tracker) Check(key string) error {
+func (t Tracker) Check(key string) error { return t.examineMarks(key, checkMark) }
+
+// Peek is Check, except that it removes nothing.
+func (t Tracker) Peek(key string) error { return t.examineMarks(key, peekAtMark) }
+
+func (t Tracker) examineMarks(key string, examine func(path string) error) error {
 	names, err := t.marks(markPrefix(key))
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if err := checkMark(filepath.Join(t.dir(), name)); err != nil {
+		if err := examine(filepath.Join(t.dir(), name)); err != nil {
 			return err
 		}
 	}
@@ -188,6 +193,14 @@ func (t Tracker) marks(prefix string) ([]string, error) {
 
 // checkMark returns an [*AliveError] if the mark at path has processes, and otherwise removes it.
 func checkMark(path string) error {
+	return examineMark(path, func() { _ = os.Remove(path) }) // A dead mark that stays is found dead again.
+}
+
+func peekAtMark(path string) error { return examineMark(path, func() {}) }
+
+// examineMark returns an [*AliveError] if the mark at path has processes. Otherwise it calls ifDead,
+// while nobody can lock the mark.
+func examineMark(path string, ifDead func()) error {
 	_, suffix, _ := strings.Cut(filepath.Base(path), ".")
 	tag, err := strconv.ParseUint(suffix, 10, 64)
 	if err != nil {
@@ -210,7 +223,7 @@ func checkMark(path string) error {
 	if err := errors.Join(lockErr, err); err != nil {
 		return fmt.Errorf("looking for earlier runs: %w", err)
 	}
-	_ = os.Remove(path) // A dead mark that stays is found dead again.
+	ifDead()
 	return nil
 }
 
