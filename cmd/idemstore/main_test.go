@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
 )
@@ -63,15 +64,23 @@ func installAndRun(m *testing.M) int {
 func searchPath() string { return binDir + string(os.PathListSeparator) + os.Getenv("PATH") }
 
 func TestScripts(t *testing.T) {
+	runScripts(t, "*.txtar", func(env *testscript.Env) string { return filepath.Join(env.WorkDir, "store.db") })
+}
+
+// runScripts runs the scripts in testdata that match pattern, each with the store that newStore names.
+// Those called job_* need no file, and work with any store.
+func runScripts(t *testing.T, pattern string, newStore func(*testscript.Env) string) {
 	if _, err := exec.LookPath("sh"); err != nil {
 		t.Skip("the scripts need a POSIX shell")
 	}
+	scripts, err := filepath.Glob(filepath.Join("testdata", pattern))
+	require.NoError(t, err)
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
+		Files:               scripts,
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", searchPath())
-			env.Setenv("IDEMSTORE_DB", filepath.Join(env.WorkDir, "store.db"))
+			env.Setenv("IDEMSTORE_DB", newStore(env))
 			env.Setenv("TZ", "UTC")
 			return nil
 		},
@@ -79,6 +88,7 @@ func TestScripts(t *testing.T) {
 			"exits": cmdExits,
 			"await": cmdAwait,
 			"lines": cmdLines,
+			"date":  cmdDate,
 			"hold":  cmdHold,
 			"stale": cmdStale,
 		},
@@ -116,6 +126,13 @@ func cmdLines(ts *testscript.TestScript, _ bool, args []string) {
 	if n := strings.Count(text, "\n"); strconv.Itoa(n) != args[0] {
 		ts.Fatalf("%s has %d lines, want %s:\n%.2000s", args[1], n, args[0], text)
 	}
+}
+
+// date NAME DAYS sets a variable to the date that many days from today, in UTC.
+func cmdDate(ts *testscript.TestScript, _ bool, args []string) {
+	days, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	ts.Setenv(args[0], time.Now().UTC().AddDate(0, 0, days).Format(time.DateOnly))
 }
 
 // hold FILE opens a store unshared, as a service does, until the script ends.

@@ -1,53 +1,65 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/job"
-	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
-	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
 const maxWorkers = 1024
 
 // An eachCommand is one use of `idemstore each`.
 type eachCommand struct {
-	db                  *database
-	name                keyFlag
-	ttl                 ttlFlag
-	workers             int
-	failures            failureFlags
-	null, resume, quiet bool
+	db      *database
+	name    keyFlag
+	list    listFlags
+	ttl     ttlFlag
+	periods periodFlags
+	control controlFlags
+	rate    rateFlag
+	logPath textFlag
+
+	workers, halt int
+
+	resume, wait, accept, markDone, dryRun, quiet bool
 }
 
 func newEachCommand(db *database) *cobra.Command {
-	e := &eachCommand{db: db, ttl: ttlFlag(idemstore.Forever)}
+	e := &eachCommand{db: db}
 	cmd := &cobra.Command{
-		Use:   "each [flags] FILE -- COMMAND [ARG...] {}",
-		Short: "Run a command once for each line of a list",
-		Long: `Run a command once for each line of FILE, or of stdin if FILE is -. Start it
+		Use:   "each [flags] FILE -- COMMAND [ARG...]",
+		Short: "Run a command once for each line or row of a list",
+		Long: `Run a command once for each item of FILE, or of stdin if FILE is -. Start it
 again at any time: it skips the items that are done and retries those that failed.
 
-Each {} is replaced by the item, which never passes through a shell. Without a {},
-the item is the last argument. An item is known by its text, not its position.
+An item is a line, known by its text. Each {} is replaced by the item, which never
+passes through a shell. Without a {}, the item is the last argument.
+
+With --id, FILE is CSV or JSON Lines, and an item is a row, known by its id. Each
+{FIELD} is replaced by that cell; {{ and }} are braces. A finished row whose command
+has changed is reported, and never run again. A bad file runs nothing.
 
 An item that is killed, or exits with 124 (timeout) or 129 to 159 (a killed child),
 is left interrupted and is not retried. With --strict, so is any item that fails.
 
 The first Ctrl-C lets running items finish, and the second interrupts them. The
 exit status is 0 only if nothing is left to do.`,
-		Example: `  idemstore each -j 8 urls.txt -- curl -fsSO {}
-  idemstore each --key welcome users.txt -- ./send-welcome --to={}
+		Example: `  idemstore each --key payouts --id invoice --strict payouts.csv -- ./pay {invoice} {amount}
+  idemstore each -j 8 urls.txt -- curl -fsSO {}
+  idemstore each --key digest --per day --rate 5/s users.txt -- ./send-digest --to={}
   find . -name '*.png' -print0 | idemstore each -0 - -- optipng {}`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
@@ -56,107 +68,221 @@ exit status is 0 only if nothing is left to do.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if e.workers < 1 || e.workers > maxWorkers {
-				return usageError(cmd, fmt.Errorf("-j must be from 1 to %d", maxWorkers))
+			if err := e.checkFlags(cmd.Flags()); err != nil {
+				return usageError(cmd, err)
 			}
-			if len(e.name.String()) > job.MaxName {
-				return usageError(cmd, fmt.Errorf("--key must be at most %d bytes", job.MaxName))
-			}
-			return e.run(cmd.Context(), args[0], list.NewTemplate(args[1:]))
+			return e.run(cmd.Context(), args[0], args[1:])
 		},
 	}
 	f := cmd.Flags()
 	f.Var(&e.name, "key", "the job's `NAME` (default: made from the command and working folder)")
+	e.list.addTo(cmd)
 	f.IntVarP(&e.workers, "jobs", "j", 1, "run `N` items at once")
-	f.BoolVarP(&e.null, "null", "0", false, "items end with NUL, as from find -print0")
-	f.Var(&e.ttl, "ttl", "remember each item for this `TIME`: 90m, 24h, 7d, forever")
+	f.Var(&e.ttl, "ttl", "remember each item for this `TIME`: 90m, 24h, 7d, forever (default forever; with --per, 400 days)")
+	e.periods.addTo(cmd, "run each item once per calendar `PERIOD`", catchUpHelp)
 	f.BoolVar(&e.resume, "resume", false, "run interrupted items again")
-	e.failures.addTo(f)
+	e.control.addTo(f)
+	f.Var(&e.rate, "rate", "start items no faster than this `RATE`: 5/s, 100/m, 1000/h")
+	f.IntVar(&e.halt, "halt", 0, "start no more once `N` items have failed or been interrupted")
+	f.BoolVar(&e.wait, "wait", false, "wait for items that others hold, and run them if they failed")
+	f.Var(&e.logPath, "log", "append a line of JSON to `FILE` for each item that is not skipped")
+	f.BoolVar(&e.accept, "accept", false, "run nothing; record that finished items count as done under this command")
+	f.BoolVar(&e.markDone, "mark-done", false, "run nothing; record the list as done")
+	f.BoolVar(&e.dryRun, "dry-run", false, "print the commands that would run, and change nothing")
 	f.BoolVarP(&e.quiet, "quiet", "q", false, "no progress bar, and no summary unless something is left")
 	suggest(cmd, "ttl", "90m", "24h", "7d", "forever")
 	return cmd
 }
 
-func (e *eachCommand) run(ctx context.Context, path string, template list.Template) error {
-	format := list.Lines
-	if e.null {
-		format = list.NulTerminated
+func (e *eachCommand) checkFlags(flags *pflag.FlagSet) error {
+	named := e.name.String() != ""
+	switch {
+	case e.workers < 1 || e.workers > maxWorkers:
+		return fmt.Errorf("-j must be from 1 to %d", maxWorkers)
+	case len(e.name.String()) > job.MaxName:
+		return fmt.Errorf("--key must be at most %d bytes", job.MaxName)
+	case flags.Changed("halt") && e.halt < 1:
+		return errors.New("--halt must be 1 or more")
+	case e.list.hasRows() && !named:
+		return errors.New("--id needs --key, so that the job stays the same when its command changes")
+	case e.accept && !named:
+		return errors.New("--accept needs --key: without one, another command is another job")
+	case e.accept && e.markDone:
+		return errors.New("give --accept or --mark-done, not both")
 	}
-	items, err := list.Open(path, format, template)
+	return cmp.Or(e.list.check(), e.control.check(flags))
+}
+
+// settlement returns the way in which items are to be recorded instead of run, or zero.
+func (e *eachCommand) settlement() job.Settlement {
+	switch {
+	case e.accept:
+		return job.Accept
+	case e.markDone:
+		return job.MarkDone
+	}
+	return 0
+}
+
+func (e *eachCommand) run(ctx context.Context, path string, args []string) error {
+	// Most of a long list's memory holds no pointers, so collecting more often costs little.
+	debug.SetGCPercent(25)
+
+	now := time.Now()
+	period, err := e.periods.period(now)
 	if err != nil {
 		return err
 	}
-	defer items.Close()
-	each, err := e.newJob(items, template)
+	if period.MayBeForgotten(now) {
+		return errTooOld(period)
+	}
+	if err := e.checkLogPath(path); err != nil {
+		return err
+	}
+	items, err := e.list.open(path, args, e.name.String(), e.quiet)
 	if err != nil {
 		return err
 	}
+	defer items.close()
+	if items.program != "" && e.settlement() == 0 {
+		if _, err := process.Find(items.program); err != nil {
+			return err
+		}
+	}
+
+	each := e.newJob(items, period)
+	switch {
+	case e.dryRun:
+		return previewJob(e.db, func(store *idemstore.Store, tracker process.Tracker) error {
+			return e.preview(ctx, each, store, tracker)
+		})
+	case e.settlement() != 0:
+		return e.settle(ctx, each)
+	}
+	return e.runItems(ctx, each)
+}
+
+// checkLogPath refuses a log whose lines would spoil a file that the job needs.
+func (e *eachCommand) checkLogPath(listPath string) error {
+	log, err := os.Stat(string(e.logPath))
+	if err != nil || !log.Mode().IsRegular() {
+		return nil
+	}
+	for _, path := range []string{listPath, e.db.path()} {
+		if other, err := os.Stat(path); err == nil && os.SameFile(log, other) {
+			return fmt.Errorf("--log %s is the list or the store; name another file", e.logPath)
+		}
+	}
+	return nil
+}
+
+// newJob returns the job that the flags ask for.
+func (e *eachCommand) newJob(items openList, period job.Period) job.Each {
+	retention := job.Retention{TTL: time.Duration(e.ttl), Period: period}
+	if e.ttl == 0 && period.Name == "" {
+		retention.TTL = idemstore.Forever
+	}
+	return job.Each{
+		Keys:      job.ItemKeys{Job: items.jobPrefix, Period: period.Name},
+		Source:    items.source,
+		Retention: retention,
+		Failures:  e.control.failureRules(),
+		Retries:   e.control.retryRules(),
+		Workers:   e.workers,
+		Timeout:   time.Duration(e.control.timeout),
+		Interval:  e.rate.interval,
+		Halt:      e.halt,
+		Resume:    e.resume,
+		Wait:      e.wait,
+		Quiet:     e.quiet,
+	}
+}
+
+func (e *eachCommand) runItems(ctx context.Context, each job.Each) error {
 	store, tracker, err := e.db.openForJob()
 	if err != nil {
 		return err
+	}
+	each.Log, err = e.prepare(ctx, each, store)
+	if err != nil {
+		return errors.Join(err, store.Close())
 	}
 
 	catcher := process.Catch()
 	counts, stopped := each.Run(ctx, store, tracker, catcher.Signals)
 	signals := catcher.Release()
 	closeErr := store.Close()
+	if each.Log != nil {
+		closeErr = cmp.Or(closeErr, each.Log.Close())
+	}
 
-	err = cmp.Or(e.summarize(each.Identity.Key, counts, stopped), closeErr)
+	err = cmp.Or(e.summarize(each.Keys, counts, stopped), closeErr)
 	return thenDie(err, signals.Fatal())
 }
 
-// newJob returns the job that the flags ask for.
-func (e *eachCommand) newJob(items *list.List, template list.Template) (job.Each, error) {
-	if program, ok := template.Program(); ok {
-		if _, err := process.Find(program); err != nil {
-			return job.Each{}, err
-		}
+// prepare does all that comes before the first item, and returns the log if there is to be one.
+func (e *eachCommand) prepare(ctx context.Context, each job.Each, store *idemstore.Store) (*job.Log, error) {
+	if err := each.Prepare(ctx, store); err != nil {
+		return nil, err
 	}
-	dir, err := job.KeyFolder(e.name.String())
-	if err != nil {
-		return job.Each{}, err
+	if err := e.mentionInterruptedPeriods(ctx, each, store); err != nil {
+		return nil, err
 	}
-	return job.Each{
-		Identity: job.EachIdentity(e.name.String(), dir, template),
-		List:     items,
-		Template: template,
-		Workers:  e.workers,
-		TTL:      time.Duration(e.ttl),
-		Failures: e.failures.rules(),
-		Resume:   e.resume,
-		Quiet:    e.quiet,
-	}, nil
+	if e.logPath == "" {
+		return nil, nil
+	}
+	return job.OpenLog(string(e.logPath))
 }
 
-// summarize prints the summary of the job whose keys start with prefix, and returns the error for
-// what is left.
-func (e *eachCommand) summarize(prefix string, counts job.Counts, stopped error) error {
-	status := 0
-	lines := []string{counts.String()}
-	for _, left := range []struct {
-		n, status int
-		advice    string
-	}{
-		{counts.Failed, exitNo, "Repeat the command to retry the failed items."},
-		{counts.Changed, exitMismatch, fmt.Sprintf("Changed items were run by another command under this --key. To run them again, choose another, or:\n  %s --prefix %s",
-			e.db.commandLine("forget"), quote.Key(prefix))},
-		{counts.Interrupted, exitInterrupted, fmt.Sprintf("Find out whether the interrupted items did their work. Mark those that did with 'idemstore resolve KEY', then add --resume. Their keys:\n  %s --state interrupted --prefix %s",
-			e.db.commandLine("list"), quote.Key(prefix))},
-		{counts.InProgress, exitInProgress, "Other processes are working on the items in progress. Repeat the command when they have ended."},
-	} {
-		if left.n > 0 {
-			status = cmp.Or(status, left.status)
-			lines = append(lines, left.advice)
+// settle catches no signals: each item is settled by one write, so it can be stopped anywhere.
+func (e *eachCommand) settle(ctx context.Context, each job.Each) error {
+	mode := createIfMissing
+	if e.accept {
+		mode = readWrite
+	}
+	store, err := e.db.open(mode)
+	if err != nil {
+		return err
+	}
+	if err := each.Prepare(ctx, store); err != nil {
+		return errors.Join(err, store.Close())
+	}
+	counts, stopped := each.Settle(ctx, store, e.settlement())
+	closeErr := store.Close()
+	return cmp.Or(e.summarize(each.Keys, counts, stopped), closeErr)
+}
+
+// preview is a dry run. A nil store is one that has yet to be created.
+func (e *eachCommand) preview(ctx context.Context, each job.Each, store *idemstore.Store, tracker process.Tracker) error {
+	if store != nil {
+		if err := each.Check(ctx, store); err != nil {
+			return err
+		}
+		if err := e.mentionInterruptedPeriods(ctx, each, store); err != nil {
+			return err
 		}
 	}
-	if !e.quiet || status != 0 || stopped != nil {
-		console.Notef("%s", strings.Join(lines, "\n"))
+
+	out := bufio.NewWriter(console.Stdout)
+	var counts job.Counts
+	var err error
+	if e.settlement() != 0 {
+		counts, err = each.PreviewSettling(ctx, store, e.settlement(), out)
+	} else {
+		counts, err = each.Preview(ctx, store, tracker, out)
 	}
-	if _, bySignal := errors.AsType[*process.StoppedError](stopped); bySignal {
-		return fmt.Errorf("%w; repeat the command to go on", stopped)
+	err = cmp.Or(err, out.Flush())
+	if process.ReaderGone(err) {
+		return nil
 	}
-	if stopped == nil && status != 0 {
-		return &exitError{status: status}
+	if err != nil {
+		return err
 	}
-	return stopped
+
+	summary := "dry run: " + counts.Summary(e.wordForDone())
+	if store == nil {
+		summary += "\n" + noStoreYet
+	}
+	console.Notef("%s", summary)
+	return nil
 }

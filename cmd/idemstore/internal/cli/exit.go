@@ -8,6 +8,7 @@ import (
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/job"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
@@ -96,13 +97,18 @@ func exitStatus(err error) int {
 
 // advice says what to do about errors that turn up in several places.
 func advice(db *database, err error) string {
+	script, _ := errors.AsType[*list.ScriptError](err)
+	idFields, _ := errors.AsType[*job.IDFieldsError](err)
 	switch {
 	case errors.Is(err, idemstore.ErrLocked):
 		return "\nStop the program that holds it, or have that program open it with Options.Shared."
 	case errors.Is(err, idemstore.ErrCorrupt):
 		return "\nIf this is the right file, restore a backup or salvage it with: " + db.commandLine("repair") + " NEWFILE"
-	case errors.Is(err, list.ErrItemInScript):
-		return "\nKeep {} out of the script, as in: sh -c '... \"$1\"' sh {}\nThat makes it another job, so leave out any items that are done."
+	case script != nil:
+		return fmt.Sprintf("\nKeep %s out of the script, as in: sh -c '... \"$1\"' sh %[1]s\n"+
+			"That is another command. With --key, --accept carries over the items that are done; without, leave them out.", script.Placeholder)
+	case idFields != nil:
+		return "\nTo change that, choose a new --key, and first record the items that are done under it with --mark-done."
 	}
 	return ""
 }

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/spf13/pflag"
 
 	"github.com/idemstore/idemstore"
-	"github.com/idemstore/idemstore/cmd/idemstore/internal/job"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 	"github.com/idemstore/idemstore/idemkey"
 )
@@ -190,18 +188,3 @@ func (f *statusesFlag) String() string {
 }
 
 func (*statusesFlag) Type() string { return "statuses" }
-
-// failureFlags are the flags by which run and each judge a command's failure.
-type failureFlags struct {
-	strict  bool
-	notDone statusesFlag
-}
-
-func (f *failureFlags) addTo(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.strict, "strict", false, "leave the key interrupted after every failure, except those of --not-done")
-	flags.Var(&f.notDone, "not-done", "the exit `STATUSES`, such as 6,7, that mean nothing happened, and free the key")
-}
-
-func (f *failureFlags) rules() job.FailureRules {
-	return job.FailureRules{Strict: f.strict, NotDone: f.notDone}
-}

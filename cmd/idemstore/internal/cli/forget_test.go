@@ -32,7 +32,7 @@ func TestForgettingAPrefixSharesCommits(t *testing.T) {
 	before, err := store.Stats(t.Context())
 	require.NoError(t, err)
 
-	count, err := forgetPrefix(t.Context(), store, "old/")
+	count, err := (&forgetCommand{prefix: keyFlag{"old/"}}).run(t.Context(), store, nil)
 	require.NoError(t, err)
 	assert.Equal(t, forgotten{Forgotten: n}, count)
 	after, err := store.Stats(t.Context())

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,29 +13,43 @@ import (
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
-// onKey is ask for a command that takes a key, and explains the store's refusals.
-func (db *database) onKey(mode access, arg string, fn func(*idemstore.Store, string) (answer, error)) (answer, error) {
-	key, err := quote.ParseKey(arg)
-	if err != nil {
-		return nil, err
-	}
-	a, err := db.ask(mode, func(store *idemstore.Store) (answer, error) { return fn(store, key) })
+// explainRefusal says why the store would not act on a target.
+func (db *database) explainRefusal(ctx context.Context, store *idemstore.Store, t target, refusal error) error {
+	state, _ := errors.AsType[*stateError](refusal)
 	switch {
-	case errors.Is(err, idemstore.ErrNotFound):
-		err = exitf(exitNo, "there is no key %s. It may have expired, or be the start of longer keys:\n  %s --prefix %[1]s", quote.Key(key), db.commandLine("list"))
-	case errors.Is(err, idemstore.ErrInProgress):
-		err = exitf(exitInProgress, "%s is in progress; try again when it has ended", quote.Key(key))
-	case errors.Is(err, idemstore.ErrCompleted):
-		err = exitf(exitNo, "%s is already completed; nothing was changed", quote.Key(key))
+	case errors.Is(refusal, idemstore.ErrNotFound):
+		return db.explainMissing(ctx, store, t.key)
+	case errors.Is(refusal, idemstore.ErrInProgress):
+		return exitf(exitInProgress, "%s is in progress; try again when it has ended", t)
+	case errors.Is(refusal, idemstore.ErrCompleted):
+		return exitf(exitNo, "%s is already completed; nothing was changed", t)
+	case state != nil:
+		return exitf(exitNo, "%s is %v; nothing was changed", t, state)
 	}
-	return a, err
+	return refusal
+}
+
+// explainMissing suggests no prefix, since that of INV-1 would cover INV-10 too.
+func (db *database) explainMissing(ctx context.Context, store *idemstore.Store, key string) error {
+	if _, err := store.Get(ctx, key+"/"); err == nil {
+		return exitf(exitNo, "there is no key %s. Did you mean %s?", quote.Key(key), quote.Key(key+"/"))
+	}
+	return exitf(exitNo, "there is no key %s. It may have expired. For the items of a job, see:\n  %s --job NAME", quote.Key(key), db.commandLine("list"))
+}
+
+// settlingAdvice says how to settle an interrupted key, given as it is to be typed.
+func (db *database) settlingAdvice(key string) string {
+	return fmt.Sprintf("Find out whether the work was done. If so, mark it done; if not, free it:\n  %s %s\n  %s --state interrupted %[2]s",
+		db.commandLine("resolve"), key, db.commandLine("forget"))
 }
 
 // completeKeys offers the store's keys in a state, or in any state if that is zero.
 func completeKeys(db *database, state idemstore.State) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		const patience = 2 * time.Second
-		if len(args) > 0 {
+		takesItems := cmd.Flags().Changed("job")
+		takesOneKey := cmd.Name() == "show"
+		if takesItems || takesOneKey && len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), patience)

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -25,12 +27,17 @@ type summary struct {
 	TTL           string          `json:"ttl"`
 	ResultSize    int             `json:"result_size"`
 	ResultDropped bool            `json:"result_dropped"`
+	Note          []byte          `json:"note,omitempty"`
+	NoteText      string          `json:"note_text,omitempty"` // the same, if it is UTF-8
 }
 
 func summarize(r idemstore.Record) summary {
 	s := summary{
 		Key: r.Key, Argument: quote.KeyArgument(r.Key), State: r.State, Attempts: r.Attempts, StartedAt: r.StartedAt.UTC(),
-		TTL: formatTTL(r.TTL), ResultSize: len(r.Result), ResultDropped: r.ResultDropped,
+		TTL: formatTTL(r.TTL), ResultSize: len(r.Result), ResultDropped: r.ResultDropped, Note: r.Note,
+	}
+	if utf8.Valid(r.Note) {
+		s.NoteText = string(r.Note)
 	}
 	if !r.ExpiresAt.IsZero() {
 		s.ExpiresAt = new(r.ExpiresAt.UTC())
@@ -76,13 +83,24 @@ func listRecords(ctx context.Context, store *idemstore.Store, filter idemstore.F
 func newListCommand(db *database) *cobra.Command {
 	var prefix keyFlag
 	var state stateFlag
+	var items jobFlags
 	cmd := answering(&cobra.Command{
 		Use:   "list",
-		Short: "List keys",
-		Long:  "List keys, in order. Each is printed so that you can paste it into show, forget or resolve.",
+		Short: "List keys, or the items of a job",
+		Long:  "List keys, in order. Each is printed so that you can paste it into show, forget or resolve.\nWith --job, list a job's items as they were written, for forget --job and resolve --job.",
 		Example: `  idemstore list --state interrupted
+  idemstore list --job payouts
   idemstore list --prefix report/ --json`,
 	}, func(cmd *cobra.Command, _ []string) (answer, error) {
+		if err := items.check(); err != nil {
+			return nil, usageError(cmd, err)
+		}
+		if items.isSet() && prefix.String() != "" {
+			return nil, usageError(cmd, errors.New("give --job or --prefix, not both"))
+		}
+		if items.isSet() {
+			return listItems(cmd.Context(), db, items, state.State)
+		}
 		found, err := withStore(db, readOnly, func(store *idemstore.Store) (listing, error) {
 			return listRecords(cmd.Context(), store, idemstore.Filter{Prefix: prefix.String(), State: state.State})
 		})
@@ -93,6 +111,7 @@ func newListCommand(db *database) *cobra.Command {
 	})
 	cmd.Flags().Var(&prefix, "prefix", "only keys that start with `PREFIX`")
 	cmd.Flags().Var(&state, "state", "only keys in this `STATE`: in-progress, completed, interrupted or aborted")
+	items.addTo(cmd)
 	suggest(cmd, "state", "in-progress", "completed", "interrupted", "aborted")
 	return cmd
 }

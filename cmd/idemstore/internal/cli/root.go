@@ -62,7 +62,8 @@ Exit status, unless it is the command's own:
 
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Run things once:", newRunCommand(db), newEachCommand(db))
-	addGroup(root, "Look after keys:", newListCommand(db), newShowCommand(db), newForgetCommand(db), newResolveCommand(db))
+	addGroup(root, "Look after keys:", newListCommand(db), newShowCommand(db), newForgetCommand(db), newResolveCommand(db),
+		newStatusCommand(db))
 	addGroup(root, "Look after the store:", newStatsCommand(db), newSweepCommand(db), newCheckCommand(db),
 		newBackupCommand(db), newCompactCommand(db), newRepairCommand(db), newBenchCommand(db))
 

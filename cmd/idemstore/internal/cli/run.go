@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"sync"
 	"time"
 
@@ -21,13 +20,14 @@ import (
 
 // A runCommand is one use of `idemstore run`.
 type runCommand struct {
-	db                         *database
-	name                       keyFlag
-	inputs                     []string
-	ttl                        ttlFlag
-	per                        periodFlag
-	failures                   failureFlags
-	wait, resume, force, quiet bool
+	db      *database
+	name    keyFlag
+	inputs  []string
+	ttl     ttlFlag
+	periods periodFlags
+	control controlFlags
+
+	wait, resume, force, noOverlap, dryRun, quiet bool
 }
 
 func newRunCommand(db *database) *cobra.Command {
@@ -43,14 +43,22 @@ child), leaves its key interrupted: it is not run again until you say so, with
 --resume. Where a failure may still have had its effect, as with money, add --strict.
 
 For a scheduled job use --per, not --ttl. A TTL counts from the end of the run,
-so a daily job under a 24h TTL would skip every other day.`,
+so a daily job under a 24h TTL would skip every other day. The command finds its
+key in $IDEMSTORE_KEY, and its period in $IDEMSTORE_PERIOD.`,
 		Example: `  idemstore run -- ./migrate.sh
   idemstore run --key report --per day -- ./send-report.sh
+  idemstore run --key report --per day --for 2026-11-01 -- ./send-report.sh
   idemstore run --key invoice-42 --strict --not-done 6,7 -- curl -fsS -d id=42 "$PAY_URL"
   idemstore run --ttl forever --input schema.sql -- psql -f schema.sql
   git log -1 | idemstore run --input - -- mail -s Deployed team@example.com`,
 		Args: arguments(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := r.control.check(cmd.Flags()); err != nil {
+				return usageError(cmd, err)
+			}
+			if r.noOverlap && r.periods.per.Period == 0 {
+				return usageError(cmd, errors.New("--no-overlap needs --per; without periods, a key never runs twice at once"))
+			}
 			return r.run(cmd.Context(), args)
 		},
 	}
@@ -59,14 +67,15 @@ so a daily job under a 24h TTL would skip every other day.`,
 	f.Var(&r.name, "key", "the run's `KEY` (default: made from the arguments and working folder)")
 	f.StringArrayVar(&r.inputs, "input", nil, "count the content of `FILE` as part of the command; - is stdin; repeatable")
 	f.Var(&r.ttl, "ttl", "remember the run for this `TIME`: 90m, 24h, 7d, forever (default 24h)")
-	f.Var(&r.per, "per", "run once per calendar `PERIOD`: hour, day, week or month")
+	r.periods.addTo(cmd, "run once per calendar `PERIOD`", catchUpHelp)
+	f.BoolVar(&r.noOverlap, "no-overlap", false, "with --per, exit 75 while another period of the key is running")
 	f.BoolVar(&r.wait, "wait", false, "if it is running now, wait for it")
 	f.BoolVar(&r.resume, "resume", false, "if it was interrupted, run it again")
 	f.BoolVar(&r.force, "force", false, "run it whatever is recorded, unless it is running now")
-	r.failures.addTo(f)
-	f.BoolVarP(&r.quiet, "quiet", "q", false, "don't announce a replay or a wait")
+	r.control.addTo(f)
+	f.BoolVar(&r.dryRun, "dry-run", false, "print the command if it would run, and change nothing")
+	f.BoolVarP(&r.quiet, "quiet", "q", false, "don't announce a replay, a wait or a retry")
 	suggest(cmd, "ttl", "90m", "24h", "7d", "forever")
-	suggest(cmd, "per", "hour", "day", "week", "month")
 	return cmd
 }
 
@@ -75,14 +84,31 @@ func (r *runCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	if r.control.retries > 0 && !r.dryRun {
+		inputs, err = inputs.Repeatable(func() {
+			console.Notef("reading stdin to its end, so that --retries can give it again; if the command needs none, add </dev/null")
+		})
+	}
 	defer inputs.Close()
+	if err != nil {
+		return err
+	}
 	once, err := r.newJob(args, inputs, time.Now())
 	if err != nil {
 		return err
 	}
+	if r.dryRun {
+		return previewJob(r.db, func(store *idemstore.Store, tracker process.Tracker) error {
+			return r.preview(ctx, once, store, tracker)
+		})
+	}
 	store, tracker, err := r.db.openForJob()
 	if err != nil {
 		return err
+	}
+	unsettled, err := once.InterruptedPeriods(ctx, store)
+	if err != nil {
+		return errors.Join(err, store.Close())
 	}
 
 	catcher := process.Catch()
@@ -93,6 +119,10 @@ func (r *runCommand) run(ctx context.Context, args []string) error {
 	// Output can wait on its reader for ever, so the last of it is written only now, with the store
 	// closed and with signals back to normal.
 	key := once.Identity.Key
+	// A job that cron tries all day mentions them when it runs, and not with each replay.
+	if report.Result != nil || !r.quiet {
+		defer r.mentionInterruptedPeriods(unsettled)
+	}
 	switch {
 	case report.Result != nil:
 		flushErr := outputError(report.Result.Flush())
@@ -110,32 +140,50 @@ func (r *runCommand) newJob(args []string, inputs job.Inputs, now time.Time) (jo
 	if err != nil {
 		return job.Once{}, err
 	}
-	var period job.Period
-	if r.per.Period != 0 {
-		period, err = job.PeriodAt(r.per.Period, now)
-		if err != nil {
-			return job.Once{}, err
-		}
+	period, err := r.periods.period(now)
+	if err != nil {
+		return job.Once{}, err
+	}
+	if period.MayBeForgotten(now) && !r.force {
+		return job.Once{}, fmt.Errorf("%w; if you know that it has not, add --force", errTooOld(period))
 	}
 	id := job.OnceIdentity(r.name.String(), dir, args, inputs.Hashes, period.Name)
 	if len(id.Key) > idemstore.MaxKeySize {
 		return job.Once{}, fmt.Errorf("the key has %d bytes and the limit is %d; give a shorter --key", len(id.Key), idemstore.MaxKeySize)
 	}
+	var announceWait sync.Once
 	return job.Once{
-		Identity: id,
-		Args:     args,
-		Stdin:    inputs.Stdin,
-		TTL:      period.TTL(time.Duration(r.ttl), now),
-		Failures: r.failures.rules(),
-		Resume:   r.resume,
-		Force:    r.force,
-		Wait:     r.wait,
-		OnWait: sync.OnceFunc(func() {
-			if !r.quiet {
-				console.Notef("%s is running now; waiting for it", quote.Key(id.Key))
-			}
-		}),
+		Identity:  id,
+		Args:      args,
+		Inputs:    inputs,
+		Retention: job.Retention{TTL: time.Duration(r.ttl), Period: period},
+		Failures:  r.control.failureRules(),
+		Timeout:   time.Duration(r.control.timeout),
+		Resume:    r.resume,
+		Force:     r.force,
+		NoOverlap: r.noOverlap,
+		Wait:      r.wait,
+		OnWait: func(key string) {
+			announceWait.Do(func() { r.announcef("%s is running now; waiting for it", quote.Key(key)) })
+		},
+		Retries: r.control.retryRules(),
+		OnRetry: func(failure process.Result, delay time.Duration) {
+			r.announcef("%s did nothing (%s); trying again in %v", quote.Key(id.Key), failure, delay)
+		},
 	}, nil
+}
+
+// announcef prints a message that --quiet leaves out.
+func (r *runCommand) announcef(format string, args ...any) {
+	if !r.quiet {
+		console.Notef(format, args...)
+	}
+}
+
+func (r *runCommand) mentionInterruptedPeriods(keys []string) {
+	for _, key := range keys {
+		console.Notef("another period, %s, is interrupted. %s", quote.Key(key), r.db.settlingAdvice(quote.Key(key)))
+	}
 }
 
 // explainRefusal says why the command was not started.
@@ -143,11 +191,14 @@ func (r *runCommand) explainRefusal(key string, report job.Report, cause error) 
 	shown := quote.Key(key)
 	started := formatTime(report.Record.StartedAt)
 	alive, _ := errors.AsType[*process.AliveError](cause)
+	overlap, _ := errors.AsType[*job.OverlapError](cause)
 	switch {
 	case report.RecordingErr != nil:
 		return exitf(exitFailure, "%s was not started (%v), but is left interrupted: %v\nRun it with --resume.", shown, cause, report.RecordingErr)
 	case alive != nil:
 		return exitf(exitInProgress, "%s is in progress: %v.\nTry again when they have ended, or add --wait.", shown, alive)
+	case overlap != nil:
+		return exitf(exitInProgress, "%s was not started, because %v.\nTry again later, or add --wait.", shown, overlap)
 	case errors.Is(cause, job.ErrInsideOwnRun):
 		return exitf(exitInProgress, "%s is in progress, and %v.\nGive the inner command another --key.", shown, cause)
 	case errors.Is(cause, idemstore.ErrInProgress):
@@ -176,48 +227,5 @@ func (r *runCommand) explainEnding(key string, report job.Report) error {
 }
 
 func (r *runCommand) interruptedAdvice(key string) string {
-	return fmt.Sprintf("Find out whether it did its work. If not, run it again with --resume. If so, mark it done:\n  %s %s",
-		r.db.commandLine("resolve"), quote.Key(key))
-}
-
-// replay stands in for a command that has run before: it writes its output, and takes its input.
-func (r *runCommand) replay(key string, record idemstore.Record) error {
-	transcript, parseErr := job.ParseTranscript(record.Result)
-	// A command that ended without waiting for its writer may have had one that never ends.
-	if !transcript.LeftStdinOpen() {
-		process.DrainStdin(os.Stdout, os.Stderr)
-	}
-
-	ran := fmt.Sprintf("%s already ran at %s", quote.Key(key), formatTime(record.StartedAt))
-	// Missing output is worth a line even with --quiet.
-	switch {
-	case record.ResultDropped:
-		console.Notef("%s; its output was too large and was not kept", ran)
-	case len(record.Result) == 0:
-		console.Notef("%s and was marked as done; its output was not kept", ran)
-	case parseErr != nil:
-		return fmt.Errorf("%s, but %w. See: %s %s", ran, parseErr, r.db.commandLine("show"), quote.Key(key))
-	case !r.quiet:
-		console.Notef("%s; replaying its output", ran)
-	}
-	for _, frame := range transcript {
-		out := console.Stdout
-		if frame.FD == job.StderrFD {
-			out = console.Stderr
-		}
-		if len(frame.Data) == 0 {
-			continue // Even an empty write can fail.
-		}
-		if _, err := out.Write(frame.Data); err != nil && !process.ReaderGone(err) {
-			return outputError(err)
-		}
-	}
-	return nil
-}
-
-func outputError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("the command is recorded as done, but its output could not be written: %w; repeat it for a replay", err)
+	return r.db.settlingAdvice(quote.Key(key)) + "\nOr run it again regardless, with --resume."
 }

@@ -43,6 +43,7 @@ func (d details) text(w io.Writer) {
 	for _, step := range d.Steps {
 		fmt.Fprintf(w, "Step done\t%q\n", step)
 	}
+	preview(w, "Note", string(d.Note))
 	switch {
 	case d.ResultDropped:
 		fmt.Fprintln(w, "Result\tnot kept")
@@ -84,9 +85,13 @@ func newShowCommand(db *database) *cobra.Command {
 		Args:              arguments(1, 1),
 		ValidArgsFunction: completeKeys(db, 0),
 	}, func(cmd *cobra.Command, args []string) (answer, error) {
-		return db.onKey(readOnly, args[0], func(store *idemstore.Store, key string) (answer, error) {
+		key, err := quote.ParseKey(args[0])
+		if err != nil {
+			return nil, err
+		}
+		return db.ask(readOnly, func(store *idemstore.Store) (answer, error) {
 			record, err := store.Get(cmd.Context(), key)
-			return detail(record), err
+			return detail(record), db.explainRefusal(cmd.Context(), store, target{key: key}, err)
 		})
 	})
 }

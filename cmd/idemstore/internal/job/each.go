@@ -1,14 +1,11 @@
 package job
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"iter"
 	"os"
-	"strings"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -17,33 +14,81 @@ import (
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
-	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
 
-// errNotStarted ends an item that was claimed just as the job was stopped.
-var errNotStarted = errors.New("not started")
+// ErrHalted stops a job in which too many items have gone wrong.
+var ErrHalted = errors.New("halted")
 
-// Each is a job of one command for each item of a list.
+// maxHeld bounds the items that are set aside because others hold them. By the time there are so
+// many, the oldest have usually ended.
+const maxHeld = 10_000
+
+// Each is a job of one command for each item of a list. Prepare comes before Run and Settle, and
+// Check before their previews.
 type Each struct {
-	Identity Identity // its key is the prefix of the items' keys
-	List     *list.List
-	Template list.Template
-	Workers  int
-	TTL      time.Duration
-	Failures FailureRules
+	Keys      ItemKeys
+	Source    Source
+	Retention Retention
+	Failures  FailureRules
+	Retries   Retries
 
-	Resume, Quiet bool
+	Workers  int
+	Timeout  time.Duration // for one try; zero is none
+	Interval time.Duration // the least time between two starts
+	Halt     int           // how many items may go wrong before no more are started; zero is any number
+	Log      *Log          // nil if there is none
+
+	Resume, Wait, Quiet bool
+}
+
+// Check compares the list with what the store knows of the job, and fails if they can't both be right.
+func (e Each) Check(ctx context.Context, store *idemstore.Store) error {
+	if err := e.Keys.checkIDFields(ctx, store, e.Source.idFields()); err != nil {
+		return err
+	}
+	return e.Source.compare(ctx, store, e.Keys)
+}
+
+// Prepare is Check, and then records the id fields of a new job.
+func (e Each) Prepare(ctx context.Context, store *idemstore.Store) error {
+	if err := e.Check(ctx, store); err != nil {
+		return err
+	}
+	if e.Source.idFields() == nil || e.Source.length() == 0 {
+		return nil
+	}
+	return e.Keys.rememberIDFields(ctx, store, e.Source.idFields())
+}
+
+func (e Each) identity(it item) Identity {
+	return Identity{Key: e.Keys.Key(it.Text), Fingerprint: it.fingerprint}
+}
+
+// newTally returns a tally for the job. Its console must be closed.
+func (e Each) newTally(wantBar bool) *tally {
+	// Items typed at a terminal would be drawn over.
+	out := console.New(wantBar && !e.Quiet && !e.Source.isTyped(), e.Source.length(), progressbar.OptionShowCount())
+	return &tally{console: out, namesChanged: e.Source.idFields() != nil}
 }
 
 // eachRun is an [Each] at work.
+//
+// It doesn't use [idemstore.Batch], which claims an item before handing it over. Here an item waits
+// for its turn, or its next try, without a claim, so that whatever ends the wait leaves it free.
 type eachRun struct {
 	Each
+	store   *idemstore.Store
 	tracker process.Tracker
 	console *console.Console
 	tally   *tally
 	fanout  *signalFanout
+	pacer   *pacer
 	stop    context.CancelCauseFunc // starts no more items
+
+	mu        sync.Mutex // guards the rest
+	held      []task     // set aside, because others hold them
+	wentWrong int        // failed or were interrupted in this run
 }
 
 // Run works through the list, and tells of each item that goes wrong as it does. An error says why
@@ -51,38 +96,32 @@ type eachRun struct {
 func (e Each) Run(ctx context.Context, store *idemstore.Store, tracker process.Tracker, signals <-chan os.Signal) (Counts, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	// Items typed at a terminal would be drawn over.
-	out := console.New(!e.Quiet && !e.List.IsTyped(), e.List.Length, progressbar.OptionShowCount())
-	defer out.Close()
-	r := &eachRun{Each: e, tracker: tracker, console: out, tally: &tally{console: out}, fanout: newSignalFanout(ctx.Done()), stop: stop}
+	tally := e.newTally(true)
+	defer tally.console.Close()
+	r := &eachRun{
+		Each: e, store: store, tracker: tracker, console: tally.console, tally: tally,
+		fanout: newSignalFanout(ctx.Done()), pacer: newPacer(e.Interval), stop: stop,
+	}
 
 	finished := make(chan struct{})
 	var watching sync.WaitGroup
-	watching.Go(func() { r.handleSignals(ctx, signals, finished) })
-	_, err := idemstore.Batch[list.Item]{
-		Key:         r.key,
-		Fingerprint: func(list.Item) []byte { return e.Identity.Fingerprint },
-		Do: func(_ context.Context, claim *idemstore.Claim, item list.Item) ([]byte, error) {
-			return nil, r.attempt(claim, item)
-		},
-		Progress: func(item list.Item, err error, _ idemstore.BatchCounts) { r.tally.add(item, err) },
-		Workers:  e.Workers,
-		TTL:      e.TTL,
-		Resume:   e.Resume,
-	}.Run(ctx, store, r.withWarnings(r.withoutRepeats(e.List.Items(ctx))))
-	err = cmp.Or(context.Cause(ctx), err)
+	watching.Go(func() { r.handleSignals(signals, finished) })
+	if err := r.workThroughList(ctx); err != nil {
+		stop(err)
+	}
+	r.workThroughHeld(ctx)
+	err := context.Cause(ctx)
 	close(finished)
 	watching.Wait()
-	return r.tally.final(e.List.Length), err
+	return tally.final(e.Source.length()), err
 }
-
-func (r *eachRun) key(item list.Item) string { return itemKey(r.Identity.Key, item.Text) }
 
 // handleSignals acts on signals until finished is closed. The first Ctrl-C only keeps new items
 // from starting; every other signal goes to the running ones.
-func (r *eachRun) handleSignals(ctx context.Context, signals <-chan os.Signal, finished <-chan struct{}) {
+func (r *eachRun) handleSignals(signals <-chan os.Signal, finished <-chan struct{}) {
 	var announcing sync.WaitGroup // aside, as the console may be stuck on its reader
 	defer announcing.Wait()
+	stopped := false
 	for {
 		var sig os.Signal
 		select {
@@ -90,8 +129,9 @@ func (r *eachRun) handleSignals(ctx context.Context, signals <-chan os.Signal, f
 		case <-finished:
 			return
 		}
-		firstCtrlC := sig == os.Interrupt && ctx.Err() == nil
+		firstCtrlC := sig == os.Interrupt && !stopped
 		if process.Stops(sig) {
+			stopped = true
 			r.stop(&process.StoppedError{Signal: sig.(syscall.Signal)})
 		}
 		if firstCtrlC {
@@ -102,99 +142,116 @@ func (r *eachRun) handleSignals(ctx context.Context, signals <-chan os.Signal, f
 	}
 }
 
-// withoutRepeats counts repeats as skipped, so that an item is tried once even if it fails.
-func (r *eachRun) withoutRepeats(items iter.Seq2[list.Item, error]) iter.Seq2[list.Item, error] {
-	return func(yield func(list.Item, error) bool) {
-		seen := itemSet{}
-		for item, err := range items {
-			if err == nil && !seen.add(item.Text) {
-				r.tally.add(item, idemstore.ErrCompleted)
+// workThroughList tries each item. An error is the list's, and comes after the items before it.
+func (r *eachRun) workThroughList(ctx context.Context) error {
+	var listErr error
+	r.workOn(ctx, func(yield func(task) bool) {
+		for it, err := range r.Source.items(ctx, r.console.Notef) {
+			listErr = err
+			if err != nil || ctx.Err() != nil {
+				return
+			}
+			if it.standing.state == idemstore.Completed {
+				r.finish(task{item: it}.refused(it.standing, it.standing.refusal(r.Resume)))
 				continue
 			}
-			if !yield(item, err) {
+			if !yield(task{item: it}) {
+				return
+			}
+			if oldest, ok := r.takeSurplusHeld(); ok && !yield(oldest) {
 				return
 			}
 		}
-	}
-}
-
-// withWarnings points out, once each, the kinds of item that may not be what the user thinks.
-func (r *eachRun) withWarnings(items iter.Seq2[list.Item, error]) iter.Seq2[list.Item, error] {
-	return func(yield func(list.Item, error) bool) {
-		warnSpace := r.List.Format == list.Lines
-		warnDash := !r.Quiet && r.Template.ExposesOptions()
-		for item, err := range items {
-			if warnSpace && strings.TrimSpace(item.Text) != item.Text {
-				warnSpace = false
-				r.console.Notef("line %d starts or ends with white space, which is part of its item: %s", item.Position, item)
-			}
-			if warnDash && strings.HasPrefix(item.Text, "-") {
-				warnDash = false
-				r.console.Notef("%s starts with a dash; if the command takes it for an option, write -- {} or ./{}", item)
-			}
-			if !yield(item, err) {
-				return
-			}
-		}
-	}
-}
-
-// attempt runs one item. Unless the item is done it ends the claim itself, because only the job's
-// [FailureRules] know what a failure means.
-func (r *eachRun) attempt(claim *idemstore.Claim, item list.Item) error {
-	result, cause := r.runCommand(item)
-	inDoubt := false
-	if cause == nil {
-		if result.Status == 0 {
-			return nil
-		}
-		cause = errors.New(result.String())
-		inDoubt = r.Failures.InDoubt(result)
-	}
-	interrupted, err := endFailed(claim, inDoubt)
-	if err != nil {
-		r.stop(err)
-	}
-	return &attemptError{cause: cause, interrupted: interrupted}
-}
-
-// runCommand runs an item's command and writes its output. An error means that it never started.
-func (r *eachRun) runCommand(item list.Item) (process.Result, error) {
-	signals, ok := r.fanout.subscribe()
-	if !ok {
-		return process.Result{}, errNotStarted
-	}
-	defer r.fanout.unsubscribe(signals)
-
-	stdout := r.console.Lines(console.Stdout)
-	stderr := r.console.Lines(console.Stderr)
-	result, err := r.tracker.Run(r.key(item), process.Spec{
-		Args:     r.Template.Expand(item.Text),
-		Stdout:   process.Output{Live: stdout},
-		Stderr:   process.Output{Live: stderr},
-		Signals:  signals,
-		Detached: true,
-		InDoubt:  r.Failures.InDoubt,
 	})
-	if err != nil {
-		return result, err
-	}
-	// An item's output is not stored, so going on would lose that of every later item too.
-	for _, err := range []error{result.Flush(), stdout.Flush(), stderr.Flush()} {
-		if err != nil && !process.ReaderGone(err) {
-			r.stop(fmt.Errorf("the output of %s was lost: %w", item, err))
-		}
-	}
-	return result, nil
+	return listErr
 }
 
-// An itemSet remembers items in a few bytes each, however long they are.
-type itemSet map[[16]byte]struct{}
+// workThroughHeld looks once more at the items that others held or, with Wait, until they are let go.
+func (r *eachRun) workThroughHeld(ctx context.Context) {
+	r.workOn(ctx, slices.Values(r.takeHeld()))
+	if r.Wait {
+		r.awaitHeld(ctx)
+	}
+	for _, t := range r.takeHeld() {
+		r.finish(t)
+	}
+}
 
-// add reports whether text is new.
-func (s itemSet) add(text string) bool {
-	sum := sha256.Sum256([]byte(text))
-	before := len(s)
-	s[[16]byte(sum[:])] = struct{}{}
-	return len(s) > before
+func (r *eachRun) awaitHeld(ctx context.Context) {
+	for _, t := range r.takeHeld() {
+		if err := refuseIfInside(r.tracker, r.Keys.Key(t.Text)); err != nil {
+			t.cause = err
+			r.finish(t)
+		} else {
+			r.hold(t)
+		}
+	}
+	if len(r.held) > 0 && !r.Quiet && ctx.Err() == nil {
+		r.console.Notef("waiting for the items that others hold: %d", len(r.held))
+	}
+	for len(r.held) > 0 && sleep(ctx, pollInterval) == nil {
+		r.workOn(ctx, slices.Values(r.takeHeld()))
+	}
+}
+
+// workOn hands the tasks to workers in order, and returns when each is finished or set aside.
+func (r *eachRun) workOn(ctx context.Context, tasks iter.Seq[task]) {
+	inParallel(r.Workers, tasks, func(t task) {
+		t = r.work(ctx, t)
+		if t.outcome == outcomeInProgress {
+			r.hold(t)
+		} else {
+			r.finish(t)
+		}
+	})
+}
+
+func (r *eachRun) hold(t task) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held = append(r.held, t)
+}
+
+func (r *eachRun) takeHeld() []task {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	held := r.held
+	r.held = nil
+	return held
+}
+
+func (r *eachRun) takeSurplusHeld() (oldest task, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.held) <= maxHeld {
+		return task{}, false
+	}
+	oldest = r.held[0]
+	r.held = r.held[1:]
+	return oldest, true
+}
+
+// finish takes note of a task's last outcome.
+func (r *eachRun) finish(t task) {
+	if t.outcome == outcomeNotReached {
+		return
+	}
+	if t.wentWrong() {
+		r.countTowardsHalt()
+	}
+	if r.Log != nil && t.outcome != outcomeSkipped {
+		if err := r.Log.add(t, r.Keys.Key(t.Text)); err != nil {
+			r.stop(err)
+		}
+	}
+	r.tally.add(t)
+}
+
+func (r *eachRun) countTowardsHalt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.wentWrong++
+	if r.wentWrong == r.Halt {
+		r.stop(ErrHalted)
+	}
 }

@@ -9,7 +9,6 @@ import (
 
 // Statuses that tell of a command that something else cut short.
 const (
-	statusTimedOut    = 124 // from timeout(1)
 	firstSignalStatus = 129 // from a shell whose child was killed by signal 1
 	lastSignalStatus  = 159 // and by signal 31
 )
@@ -27,12 +26,17 @@ func (r FailureRules) InDoubt(result process.Result) bool {
 		return false
 	case result.CutShort():
 		return true
-	case slices.Contains(r.NotDone, result.Status):
+	case r.didNothing(result):
 		return false
-	case r.Strict, result.Status == statusTimedOut:
+	case r.Strict, result.Status == process.StatusTimedOut:
 		return true
 	}
 	return firstSignalStatus <= result.Status && result.Status <= lastSignalStatus
+}
+
+// didNothing reports whether a command itself said so, with a status that the user has named.
+func (r FailureRules) didNothing(result process.Result) bool {
+	return !result.CutShort() && slices.Contains(r.NotDone, result.Status)
 }
 
 // endFailed ends the claim of a command that failed or never started, and reports whether its key

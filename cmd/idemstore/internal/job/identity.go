@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
 	"github.com/idemstore/idemstore/idemkey"
 )
 
@@ -14,6 +15,13 @@ import (
 const (
 	runDomain  = "idemstore-run-1"
 	eachDomain = "idemstore-each-1"
+	rowDomain  = "idemstore-row-1"
+
+	// idFieldsSuffix ends the key of a job's id fields. Join never writes it, so no item has that key.
+	idFieldsSuffix = "%id"
+
+	// runNote tells a claim of `idemstore run` from an item's, where their keys look alike.
+	runNote = "idemstore run"
 
 	maxLabel = 48 // bytes of a command's name or a long item that stay readable in a key
 )
@@ -41,13 +49,27 @@ func OnceIdentity(name, dir string, args, inputs []string, period string) Identi
 	return Identity{key, []byte(fingerprint)}
 }
 
-// EachIdentity identifies an [Each]. Its key is the prefix of its items' keys.
-func EachIdentity(name, dir string, template []string) Identity {
-	fingerprint := idemkey.Join(eachDomain, idemkey.Join(template...))
-	if name == "" {
-		return Identity{defaultKey("each", template[0], fingerprint, dir), []byte(fingerprint)}
+// JobPrefix returns the start of the keys of the [Each] with the given name.
+func JobPrefix(name string) string { return idemkey.Join(name) }
+
+// DefaultJobPrefix is JobPrefix for a job without a name, which runs template in the folder dir.
+func DefaultJobPrefix(dir string, template list.Template) string {
+	return defaultKey("each", template.Canonical().Args[0], string(linesFingerprint(template)), dir)
+}
+
+// linesFingerprint returns the fingerprint of every line that template is run for.
+func linesFingerprint(template list.Template) []byte {
+	template = template.Canonical()
+	fingerprint := idemkey.Join(eachDomain, idemkey.Join(template.Args...))
+	if template.Placeholder != list.Placeholder {
+		fingerprint += idemkey.Join(template.Placeholder)
 	}
-	return Identity{idemkey.Join(name), []byte(fingerprint)}
+	return []byte(fingerprint)
+}
+
+// rowFingerprint returns the fingerprint of a row whose command, with the cells in place, is args.
+func rowFingerprint(args []string) []byte {
+	return []byte(idemkey.Join(rowDomain) + idemkey.Join(args...))
 }
 
 // itemKey returns the key of one item of a job. An item too long for that has two parts, so it

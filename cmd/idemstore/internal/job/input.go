@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
 )
@@ -61,6 +62,8 @@ func isStdin(name string) bool {
 type Inputs struct {
 	Hashes []string // of each --input, in order
 	Stdin  *os.File // for the command, from where the data starts
+
+	start *int64 // where that is, if Stdin is to be read more than once
 }
 
 // ReadInputs hashes the named files. Unless the run of args has a key of its own, it refuses data
@@ -100,6 +103,35 @@ func ReadInputs(names, args []string, keyed bool) (Inputs, error) {
 		in.Hashes = append(in.Hashes, hash)
 	}
 	return in, nil
+}
+
+// Repeatable returns the inputs with a stdin that gives every try the same data. A pipe is read to
+// its end for that, and onSlow is called if that takes long.
+func (in Inputs) Repeatable(onSlow func()) (Inputs, error) {
+	const slow = 2 * time.Second
+	stdin, err := in.Stdin.Stat()
+	if err != nil || stdin.Mode()&fs.ModeCharDevice != 0 {
+		return in, err
+	}
+	if !stdin.Mode().IsRegular() {
+		defer time.AfterFunc(slow, onSlow).Stop()
+		in.Stdin, _, err = spoolStdin()
+		if err != nil {
+			return in, fmt.Errorf("keeping stdin for --retries: %w; nothing was run", err)
+		}
+	}
+	start, err := in.Stdin.Seek(0, io.SeekCurrent)
+	in.start = &start
+	return in, err
+}
+
+// rewind readies stdin for another try.
+func (in Inputs) rewind() error {
+	if in.start == nil {
+		return nil
+	}
+	_, err := in.Stdin.Seek(*in.start, io.SeekStart)
+	return err
 }
 
 // Close removes the copy of stdin, if one was made.

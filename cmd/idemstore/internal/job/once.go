@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/idemstore/idemstore"
@@ -12,25 +13,31 @@ import (
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
 
-// survivorPoll is how often a wait looks for processes that outlived their claim.
-const survivorPoll = 100 * time.Millisecond
-
 // ErrInsideOwnRun refuses a wait that could never end.
 var ErrInsideOwnRun = errors.New("this process is part of the run that it would wait for")
 
 // Once is a job of one command.
 type Once struct {
-	Identity Identity
-	Args     []string
-	Stdin    *os.File
-	TTL      time.Duration // zero leaves it to the store
-	Failures FailureRules
+	Identity  Identity
+	Args      []string
+	Inputs    Inputs
+	Retention Retention
+	Failures  FailureRules
+	Timeout   time.Duration // for one try; zero is none
 
 	Resume, Force bool
 
-	// Wait outwaits both a live run and the survivors of a killed one. OnWait is called before each wait.
+	// NoOverlap refuses to start while another period of the same key is running.
+	NoOverlap bool
+
+	// Wait outwaits both a live run and the survivors of a killed one. OnWait is called before each
+	// wait, with the key that is waited for.
 	Wait   bool
-	OnWait func()
+	OnWait func(key string)
+
+	// OnRetry is called before the delay that comes before each retry.
+	Retries Retries
+	OnRetry func(failure process.Result, delay time.Duration)
 }
 
 // A Report says what became of a [Once].
@@ -51,7 +58,76 @@ type Report struct {
 // Run runs the command if its key can be claimed, and records how it ended. An error says why it
 // did not start: [idemstore.ErrCompleted] if it had run before.
 func (o Once) Run(ctx context.Context, store *idemstore.Store, tracker process.Tracker, signals <-chan os.Signal) (Report, error) {
+	for tries := 1; ; tries++ {
+		report, err := o.try(ctx, store, tracker, signals)
+		if err != nil || report.RecordingErr != nil || tries > o.Retries.Count || !o.Failures.didNothing(*report.Result) {
+			return report, err
+		}
+		if err := o.awaitRetry(ctx, signals, *report.Result, o.Retries.delayAfter(tries)); err != nil {
+			return Report{}, err
+		}
+		o.Force = false // What another process records meanwhile is not ours to wipe.
+	}
+}
+
+// awaitRetry passes on the rest of a failed try's output, and returns when the next may start.
+func (o Once) awaitRetry(ctx context.Context, signals <-chan os.Signal, failure process.Result, delay time.Duration) error {
+	written := make(chan struct{})
+	go func() { // aside, as the reader may never take it
+		defer close(written)
+		_ = failure.Flush() // If the output can't be written, the last try tells of that.
+		o.OnRetry(failure, delay)
+	}()
+	_, err := process.UntilStopped(ctx, signals, func(ctx context.Context) (struct{}, error) {
+		select {
+		case <-written:
+		case <-ctx.Done():
+		}
+		return struct{}{}, sleep(ctx, delay)
+	})
+	if err != nil {
+		return err
+	}
+	return o.Inputs.rewind()
+}
+
+// Preview returns nil if Run would start the command now, and else what would keep it from that. It
+// changes nothing. A nil store is one that has yet to be created.
+func (o Once) Preview(ctx context.Context, store *idemstore.Store, tracker process.Tracker) error {
+	if store == nil {
+		return nil
+	}
+	found, err := lookUp(ctx, store, o.Identity)
+	if err != nil {
+		return err
+	}
+	refusal := o.refusal(found)
+	if refusal != nil && !errors.Is(refusal, idemstore.ErrInterrupted) {
+		return refusal
+	}
+	if err := cmp.Or(tracker.Peek(o.Identity.Key), refusal); err != nil || !o.NoOverlap {
+		return err
+	}
+	return o.checkOverlap(ctx, store, tracker)
+}
+
+// refusal returns the error with which the store would refuse the claim, if any.
+func (o Once) refusal(found standing) error {
+	switch {
+	case !o.Force:
+		return found.refusal(o.Resume)
+	case found.state == idemstore.InProgress:
+		return idemstore.ErrInProgress
+	}
+	return nil
+}
+
+// try is Run without retries.
+func (o Once) try(ctx context.Context, store *idemstore.Store, tracker process.Tracker, signals <-chan os.Signal) (Report, error) {
 	begun, err := process.UntilStopped(ctx, signals, func(ctx context.Context) (beginning, error) {
+		if o.NoOverlap {
+			return o.beginAlone(ctx, store, tracker)
+		}
 		return o.begin(ctx, store, tracker)
 	})
 	if err != nil {
@@ -61,10 +137,12 @@ func (o Once) Run(ctx context.Context, store *idemstore.Store, tracker process.T
 	output := newRecorder(store.MaxResultSize())
 	result, err := tracker.Run(o.Identity.Key, process.Spec{
 		Args:    o.Args,
-		Stdin:   o.Stdin,
+		Env:     environment(o.Identity.Key, o.Retention.Period.Name),
+		Stdin:   o.Inputs.Stdin,
 		Stdout:  process.Output{Live: console.Stdout, Copy: output.copier(StdoutFD)},
 		Stderr:  process.Output{Live: console.Stderr, Copy: output.copier(StderrFD)},
 		Signals: signals,
+		Timeout: o.Timeout,
 		InDoubt: o.Failures.InDoubt,
 	})
 	if err != nil {
@@ -78,7 +156,7 @@ func (o Once) Run(ctx context.Context, store *idemstore.Store, tracker process.T
 	if process.StdinHasWriter() {
 		output.noteStdinLeftOpen()
 	}
-	err = begun.claim.Complete(output.data)
+	err = o.Retention.complete(begun.claim, output.data)
 	if errors.Is(err, idemstore.ErrResultDropped) {
 		err = nil // A replay tells of that.
 	}
@@ -137,15 +215,15 @@ func (o Once) claim(ctx context.Context, store *idemstore.Store, tracker process
 	if err := refuseIfInside(tracker, o.Identity.Key); err != nil {
 		return beginning{}, err
 	}
-	o.OnWait()
+	o.OnWait(o.Identity.Key)
 	claim, record, err = store.Begin(ctx, o.Identity.Key, append(opts, idemstore.WithWait())...)
 	return beginning{claim, record}, err
 }
 
 func (o Once) options() []idemstore.Option {
-	opts := []idemstore.Option{idemstore.WithFingerprint(o.Identity.Fingerprint)}
-	if o.TTL != 0 {
-		opts = append(opts, idemstore.WithTTL(o.TTL))
+	opts := []idemstore.Option{idemstore.WithFingerprint(o.Identity.Fingerprint), o.Retention.claimOption()}
+	if o.looksLikeAnItem() {
+		opts = append(opts, idemstore.WithNote([]byte(runNote)))
 	}
 	if o.Resume {
 		opts = append(opts, idemstore.WithResume())
@@ -156,17 +234,22 @@ func (o Once) options() []idemstore.Option {
 	return opts
 }
 
+// looksLikeAnItem reports whether the key could be that of an item of the job that it starts with.
+func (o Once) looksLikeAnItem() bool {
+	name, _, _ := strings.Cut(o.Identity.Key, "/")
+	_, ok := ItemKeys{Job: name + "/"}.Item(idemstore.Record{Key: o.Identity.Key})
+	return ok
+}
+
 // awaitSurvivors waits until no process of an earlier run is left.
 func (o Once) awaitSurvivors(ctx context.Context, tracker process.Tracker) error {
 	if err := refuseIfInside(tracker, o.Identity.Key); err != nil {
 		return err
 	}
-	o.OnWait()
+	o.OnWait(o.Identity.Key)
 	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(survivorPoll):
+		if err := sleep(ctx, pollInterval); err != nil {
+			return err
 		}
 		if err := tracker.Check(o.Identity.Key); !isAliveError(err) {
 			return err

@@ -1,22 +1,21 @@
 package job
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/idemkey"
+	"github.com/idemstore/idemstore/internal/backend"
+	"github.com/idemstore/idemstore/internal/bridge"
 )
 
-const (
-	defaultTTL = 24 * time.Hour
-
-	// periodMargin keeps a period's record for a process that read the clock just before it ended.
-	periodMargin = time.Hour
-)
+// periodName matches the name of any period.
+var periodName = regexp.MustCompile(`^\d{4}-(W\d\d|\d\d(-\d\d(T\d\d(Z|[+-][\d:]+))?)?)$`)
 
 // A Period is one stretch of the local calendar, such as a certain day. The zero value is none.
 type Period struct {
@@ -32,14 +31,51 @@ func PeriodAt(unit idemkey.Period, t time.Time) (Period, error) {
 	return Period{Name: unit.Key(t, time.Local), End: unit.End(t, time.Local)}, nil
 }
 
-// TTL returns the TTL for a run that starts now, given the one that was asked for. Zero leaves it
-// to the store: a day, or what an interrupted attempt had.
-func (p Period) TTL(asked time.Duration, now time.Time) time.Duration {
-	if p.Name == "" {
-		return asked
+// PeriodFor returns the period that holds a local date, which must have begun by now.
+func PeriodFor(unit idemkey.Period, date string, now time.Time) (Period, error) {
+	if err := checkLocalZone(); err != nil {
+		return Period{}, err
 	}
-	least := (p.End.Sub(now) + periodMargin).Round(time.Minute)
-	return max(cmp.Or(asked, defaultTTL), least)
+	start, err := firstInstant(unit, date, time.Local)
+	if err != nil {
+		return Period{}, err
+	}
+	if start.After(now) {
+		return Period{}, fmt.Errorf("--for %s is in the future", date)
+	}
+	return PeriodAt(unit, start)
+}
+
+// UnitOf returns the unit of the period with the given name.
+func UnitOf(name string) idemkey.Period {
+	switch {
+	case weekName.MatchString(name):
+		return idemkey.Week
+	case monthName.MatchString(name):
+		return idemkey.Month
+	case strings.Contains(name, "T"):
+		return idemkey.Hour
+	}
+	return idemkey.Day
+}
+
+func (p Period) lastCatchUp() time.Time { return p.End.Add(CatchUpDays * day) }
+
+// MayBeForgotten reports whether the period is so old that it could have run and left no record.
+func (p Period) MayBeForgotten(now time.Time) bool { return p.Name != "" && now.After(p.lastCatchUp()) }
+
+// isKnownToLack reports whether the store has no key that is in a state, which is InProgress or
+// Interrupted, if that is quick to tell. A file keeps counts, while its List reads every record.
+func isKnownToLack(ctx context.Context, store *idemstore.Store, state idemstore.State) bool {
+	if _, isRemote := bridge.BackendOf(store).(backend.Remote); isRemote {
+		return false
+	}
+	stats, err := store.Stats(ctx)
+	count := stats.Interrupted
+	if state == idemstore.InProgress {
+		count = stats.InProgress
+	}
+	return err == nil && count == 0
 }
 
 // meansUTC matches the values of TZ for which UTC is the right answer: none, the system's zone where

@@ -8,24 +8,24 @@ import (
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
-	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
 
-// Counts says what became of a list's items. It stands in for [idemstore.BatchCounts], which knows
-// nothing of repeated lines or of processes that outlived their claim.
+// Counts says what became of a list's items. Done counts those that the job acted on or, in a preview,
+// would act on.
 type Counts struct {
 	Done, Skipped, Failed, Interrupted, Changed, InProgress int
 
-	NotReached int // zero if the list's length is unknown
+	ChangedInterrupted int // of the changed ones, those that the other command left interrupted
+	NotReached         int // zero if the list's length is unknown
 }
 
 func (c Counts) reached() int {
 	return c.Done + c.Skipped + c.Failed + c.Interrupted + c.Changed + c.InProgress
 }
 
-// String is the summary of a job.
-func (c Counts) String() string {
-	s := fmt.Sprintf("%d done, %d skipped, %d failed, %d interrupted", c.Done, c.Skipped, c.Failed, c.Interrupted)
+// Summary is the summary of a job. done is the word for what it did to the items that it acted on.
+func (c Counts) Summary(done string) string {
+	s := fmt.Sprintf("%d %s, %d skipped, %d failed, %d interrupted", c.Done, done, c.Skipped, c.Failed, c.Interrupted)
 	if c.Changed > 0 {
 		s += fmt.Sprintf(", %d changed", c.Changed)
 	}
@@ -38,58 +38,39 @@ func (c Counts) String() string {
 	return s
 }
 
-// An attemptError says why an item that this run claimed is not done.
-type attemptError struct {
-	cause       error
-	interrupted bool // its key is not free
-}
-
-func (e *attemptError) Error() string { return e.cause.Error() }
-
-func (e *attemptError) Unwrap() error { return e.cause }
-
 // A tally counts items as their outcomes become known, and tells of the bad ones.
 type tally struct {
 	console *console.Console
+
+	// namesChanged is set for rows, which change one by one. Lines all change with the command.
+	namesChanged bool
 
 	mu     sync.Mutex // guards counts
 	counts Counts
 }
 
-// add counts an item, given the error that Batch reported for it.
-func (t *tally) add(item list.Item, err error) {
-	if errors.Is(err, errNotStarted) {
-		return
-	}
-	alive, _ := errors.AsType[*process.AliveError](err)
-	attempt, _ := errors.AsType[*attemptError](err)
-
+func (t *tally) add(task task) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch {
-	case err == nil:
+	switch task.outcome {
+	case outcomeDone:
 		t.counts.Done++
-	case alive != nil:
-		t.counts.InProgress++
-		t.console.Notef("%s is in progress: %v", item, alive)
-	case attempt != nil && attempt.interrupted:
-		t.counts.Interrupted++
-		t.console.Notef("%s is left interrupted (%v)", item, attempt)
-	case errors.Is(err, idemstore.ErrNotRecorded):
-		t.counts.Interrupted++
-		t.console.Notef("%s succeeded, but is left interrupted because recording that failed", item)
-	case errors.Is(err, idemstore.ErrCompleted):
+	case outcomeSkipped:
 		t.counts.Skipped++
-	case errors.Is(err, idemstore.ErrMismatch):
-		t.counts.Changed++
-	case errors.Is(err, idemstore.ErrInProgress):
-		t.counts.InProgress++
-	case errors.Is(err, idemstore.ErrInterrupted):
-		t.counts.Interrupted++
-		t.console.Notef("%s was interrupted in an earlier run", item)
-	default:
+	case outcomeFailed:
 		t.counts.Failed++
-		t.console.Notef("%s failed: %v", item, err)
+	case outcomeInterrupted:
+		t.counts.Interrupted++
+	case outcomeInProgress:
+		t.counts.InProgress++
+	case outcomeChanged:
+		t.counts.Changed++
+		if task.standing.state == idemstore.Interrupted {
+			t.counts.ChangedInterrupted++
+		}
+	}
+	if news := t.news(task); news != "" {
+		t.console.Notef("%s %s", task.Item, news)
 	}
 
 	var caption string
@@ -97,6 +78,25 @@ func (t *tally) add(item list.Item, err error) {
 		caption = fmt.Sprintf("%d failed", t.counts.Failed)
 	}
 	t.console.SetProgress(t.counts.reached(), caption)
+}
+
+// news returns what there is to say about a task, after its name.
+func (t *tally) news(task task) string {
+	switch {
+	case task.outcome == outcomeFailed:
+		return fmt.Sprintf("failed: %v", task.cause)
+	case task.outcome == outcomeInProgress && task.cause != nil:
+		return fmt.Sprintf("is in progress: %v", task.cause)
+	case task.outcome == outcomeInterrupted && errors.Is(task.cause, idemstore.ErrNotRecorded):
+		return "succeeded, but is left interrupted because recording that failed"
+	case task.outcome == outcomeInterrupted && task.cause != nil:
+		return fmt.Sprintf("is left interrupted (%v)", task.cause)
+	case task.outcome == outcomeInterrupted:
+		return "was interrupted in an earlier run"
+	case task.outcome == outcomeChanged && t.namesChanged:
+		return fmt.Sprintf("on line %d has changed, and is not run: it is %s under another command", task.Position, task.standing.state)
+	}
+	return ""
 }
 
 // final returns the counts for a list of the given length, once no more items will be added.

@@ -16,7 +16,7 @@ import (
 )
 
 func collect(r io.Reader, format Format) ([]Item, error) {
-	list := List{name: "list", Format: format, template: Template{"echo", placeholder}}
+	list := List{name: "list", Format: format, template: NewTemplate([]string{"echo"}, Placeholder)}
 	return drain(list.parse(r))
 }
 
@@ -77,7 +77,7 @@ func TestPlaceholdersInShellScripts(t *testing.T) {
 		"sh|script.sh|-c|in/{}":              false,
 		"gcc|-c|{}.c":                        false,
 	} {
-		err := NewTemplate(strings.Split(command, "|")).check(Item{Text: "a; b"})
+		err := NewTemplate(strings.Split(command, "|"), Placeholder).check(Item{Text: "a; b"})
 		assert.Equal(t, spliced, err != nil, command)
 	}
 }
@@ -157,7 +157,7 @@ func TestAListThatChangesAfterItsCheckYieldsOnlyCheckedItems(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "list")
 		require.NoError(t, os.WriteFile(path, []byte(c.before), 0o600))
-		list, err := Open(path, Lines, Template{"echo", placeholder})
+		list, err := Open(path, Lines, NewTemplate([]string{"echo"}, Placeholder))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, []byte(c.after), 0o600))
 

@@ -85,12 +85,8 @@ func (r *firstReading) rememberBlock() ([]byte, error) {
 
 // again returns a reader that gives the same bytes as r did, or fails with errChanged.
 func (r *firstReading) again() (io.Reader, error) {
-	after, err := r.file.Stat()
-	if err != nil {
+	if err := checkUnchanged(r.file, r.before); err != nil {
 		return nil, err
-	}
-	if after.Size() != r.before.Size() || !after.ModTime().Equal(r.before.ModTime()) {
-		return nil, errChanged
 	}
 	if _, err := r.file.Seek(r.start, io.SeekStart); err != nil {
 		return nil, err
@@ -125,4 +121,16 @@ func (r *firstReading) verifyEnd() error {
 		return errChanged
 	}
 	return io.EOF
+}
+
+// checkUnchanged fails if a regular file has been written since it was as before says.
+func checkUnchanged(file *os.File, before fs.FileInfo) error {
+	after, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime()) {
+		return errChanged
+	}
+	return nil
 }

@@ -1,79 +1,85 @@
 package list
 
 import (
-	"errors"
 	"fmt"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
-const placeholder = "{}"
+// Placeholder is what stands for the item in a command, unless the user chooses other text.
+const Placeholder = "{}"
 
-// ErrItemInScript refuses an item that a shell would read as code.
-var ErrItemInScript = errors.New("has spaces or shell syntax, and {} would put it into a shell's script")
-
-var shells = []string{"ash", "bash", "dash", "fish", "ksh", "mksh", "sh", "zsh"}
-
-// A Template is the command of `idemstore each`. It has at least one placeholder.
-type Template []string
-
-// NewTemplate gives a command without a placeholder the item as its last argument.
-func NewTemplate(args []string) Template {
-	if !slices.ContainsFunc(args, hasPlaceholder) {
-		return append(slices.Clone(args), placeholder)
-	}
-	return args
+// A Template is the command of `idemstore each` for a list of lines. It has at least one placeholder.
+type Template struct {
+	Args        []string
+	Placeholder string
 }
 
-func hasPlaceholder(arg string) bool { return strings.Contains(arg, placeholder) }
+// NewTemplate gives a command without a placeholder the item as its last argument.
+func NewTemplate(args []string, placeholder string) Template {
+	t := Template{Args: args, Placeholder: placeholder}
+	if !slices.ContainsFunc(args, t.hasPlaceholder) {
+		t.Args = append(slices.Clone(args), placeholder)
+	}
+	return t
+}
+
+// Canonical returns the template with the usual placeholder, where that means the same. A job is
+// known by this form, so that merely choosing another placeholder makes no new one.
+func (t Template) Canonical() Template {
+	usual := Template{Args: t.Expand(Placeholder), Placeholder: Placeholder}
+	const unlikeAnyArgument = "\x00"
+	if slices.Equal(usual.Expand(unlikeAnyArgument), t.Expand(unlikeAnyArgument)) {
+		return usual
+	}
+	return t
+}
+
+func (t Template) hasPlaceholder(arg string) bool { return strings.Contains(arg, t.Placeholder) }
 
 // Program returns the program that every item runs, unless that depends on the item.
-func (t Template) Program() (name string, ok bool) { return t[0], !hasPlaceholder(t[0]) }
+func (t Template) Program() (name string, ok bool) { return t.Args[0], !t.hasPlaceholder(t.Args[0]) }
 
 // Expand returns the command for one item.
 func (t Template) Expand(item string) []string {
-	args := make([]string, len(t))
-	for i, arg := range t {
-		args[i] = strings.ReplaceAll(arg, placeholder, item)
+	args := make([]string, len(t.Args))
+	for i, arg := range t.Args {
+		args[i] = strings.ReplaceAll(arg, t.Placeholder, item)
 	}
 	return args
 }
 
 // check refuses an item that could be read as code. We start no shell, but the user may have written
-// {} into a script for one: then only items that mean nothing to a shell are let in.
+// the placeholder into a script for one: then only items that mean nothing to a shell are let in. A
+// placeholder that is the whole script doesn't count, since the items are then meant as commands.
 func (t Template) check(it Item) error {
-	for i, arg := range t {
-		if slices.Contains(shells, filepath.Base(arg)) && splicesIntoScript(t[i+1:]) && quote.ShellWord(it.Text) != it.Text {
-			return fmt.Errorf("%s %w", it, ErrItemInScript)
+	for _, i := range shellScripts(t.Args) {
+		script := t.Args[i]
+		if script != t.Placeholder && t.hasPlaceholder(script) && quote.ShellWord(it.Text) != it.Text {
+			return &ScriptError{Text: it.Text, Placeholder: t.Placeholder}
 		}
 	}
 	return nil
 }
 
-// splicesIntoScript reports whether a shell's arguments have a placeholder in the script of a -c. One
-// that is the whole script doesn't count: then the items are meant as commands.
-func splicesIntoScript(args []string) bool {
-	inline := false
-	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
-		case strings.HasPrefix(arg, "--"):
-		case strings.HasPrefix(arg, "-"), strings.HasPrefix(arg, "+"):
-			inline = inline || strings.Contains(arg, "c")
-			if strings.ContainsAny(arg, "oO") { // These take a value, as in -o pipefail.
-				i++
-			}
-		default:
-			return inline && arg != placeholder && hasPlaceholder(arg)
-		}
-	}
-	return false
-}
-
 // ExposesOptions reports whether an item that starts with a dash would look like an option.
 func (t Template) ExposesOptions() bool {
-	i := slices.IndexFunc(t, func(arg string) bool { return arg == "--" || strings.HasPrefix(arg, placeholder) })
-	return i >= 0 && t[i] != "--"
+	i := slices.IndexFunc(t.Args, func(arg string) bool { return arg == "--" || strings.HasPrefix(arg, t.Placeholder) })
+	return i >= 0 && t.Args[i] != "--"
+}
+
+// After a dollar sign, the same braces are a shell's.
+var parallelPlaceholder = regexp.MustCompile(`(?:^|[^$])(\{(?:\d+|\d*(?:\.|//?|/\.))\})`)
+
+// Warning returns what to say about a placeholder of GNU parallel in the command, if it has one.
+func (t Template) Warning() (warning string, ok bool) {
+	for _, arg := range t.Args {
+		if match := parallelPlaceholder.FindStringSubmatch(arg); match != nil && match[1] != t.Placeholder {
+			return fmt.Sprintf("%s is passed on as it is; unlike GNU parallel, each replaces only %s, or {FIELD} with --id", match[1], t.Placeholder), true
+		}
+	}
+	return "", false
 }

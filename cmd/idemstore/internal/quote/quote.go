@@ -49,6 +49,54 @@ func ParseKey(arg string) (string, error) {
 // Key returns key as people see it, ready to be pasted into a shell.
 func Key(key string) string { return ShellWord(KeyArgument(key)) }
 
+// ItemArgument returns the argument that names an item of a job: the item as it was written, unless
+// that is unsafe to print or would be taken for an option. ParseKey is its inverse.
+func ItemArgument(item string) string {
+	withoutQuotes := strings.ReplaceAll(item, "'", "_")
+	if KeyArgument(withoutQuotes) == withoutQuotes {
+		return item
+	}
+	return KeyArgument(item)
+}
+
+// Item returns an item of a job as people see it, ready to be pasted into a shell.
+func Item(item string) string { return ShellWord(ItemArgument(item)) }
+
+// Command returns a command as one line for a shell, and harmless to a terminal.
+func Command(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		if strings.ContainsFunc(arg, func(r rune) bool { return !Printable(r) }) {
+			words[i] = dollarQuoted(arg)
+		} else {
+			words[i] = ShellWord(arg)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// dollarQuoted returns s in the $'...' of POSIX 2024, which bash, zsh and ksh read too.
+func dollarQuoted(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		switch {
+		case r == '\n':
+			b.WriteString(`\n`)
+		case r == '\'', r == '\\':
+			b.WriteString(`\` + s[:size])
+		case Printable(r):
+			b.WriteRune(r)
+		default:
+			for i := range size {
+				fmt.Fprintf(&b, `\%03o`, s[i])
+			}
+		}
+		s = s[size:]
+	}
+	return "$'" + b.String() + "'"
+}
+
 // ShellWord quotes s for a POSIX shell, if it needs that.
 func ShellWord(s string) string {
 	if s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !shellSafe(r) }) {
