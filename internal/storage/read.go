@@ -81,7 +81,7 @@ func (r *reader) begin(s *state) error {
 	if err != nil {
 		return err
 	}
-	r.view = view{tx: tx, header: &s.header, journal: &s.journal, generations: append(r.generations, s.active)}
+	r.view = view{tx: tx, pages: s.file.MapOf(tx), header: &s.header, journal: &s.journal, generations: append(r.generations, s.active)}
 	if s.frozen != nil {
 		r.generations = append(r.generations, s.frozen)
 	}

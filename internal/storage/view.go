@@ -6,6 +6,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/layout"
 	"github.com/idemstore/idemstore/internal/storeerr"
 )
@@ -16,6 +17,7 @@ import (
 // they say that it is a copy.
 type view struct {
 	tx          *bolt.Tx
+	pages       boltfile.Map // zero unless the view serves lookups
 	header      *layout.Header
 	journal     *changeSet
 	generations []*generation // newest first
@@ -115,7 +117,10 @@ func (v *view) load(r layout.Ref) (layout.StoredRecord, error) {
 			return layout.ParseRecord(r.Table(), key, g.records[i].stored)
 		}
 	}
-	stored := v.get(r.Table(), key)
+	found, stored := v.pages.Seek(v.bucket(r.Table()), uint64(r), uint64(layout.NewRef(v.header.NextSeq, false)))
+	if !bytes.Equal(found, key) {
+		stored = v.get(r.Table(), key)
+	}
 	if stored == nil || r.Seq() >= v.header.NextSeq {
 		return layout.StoredRecord{}, storeerr.Corruptf("record %x is missing", key)
 	}
@@ -180,7 +185,7 @@ func (v *view) find(k layout.Key) (layout.StoredRecord, error) {
 
 	// A record proves itself by its checksum and name, so the shard is verified
 	// only if it leads to none.
-	key, stored := v.cursor(layout.IndexTable).Seek(layout.Append48(v.scratch[:0], k.Hash))
+	key, stored := v.seekShard(k.Hash)
 	if shard, ok := layout.ParseShard(key, stored); ok && shard.Covers(k.Hash) {
 		for i := shard.Search(k.Hash); i < shard.Len() && shard.Slot(i).Hash == k.Hash; i++ {
 			if s.try(shard.Slot(i).Ref) {
@@ -195,6 +200,14 @@ func (v *view) find(k layout.Key) (layout.StoredRecord, error) {
 		return layout.StoredRecord{}, s.err
 	}
 	return s.placeholder, nil
+}
+
+// seekShard returns the entry of the index table that should cover hash.
+func (v *view) seekShard(hash uint64) (key, stored []byte) {
+	if key, stored := v.pages.Seek(v.bucket(layout.IndexTable), hash, layout.Max48); key != nil {
+		return key, stored
+	}
+	return v.cursor(layout.IndexTable).Seek(layout.Append48(v.scratch[:0], hash))
 }
 
 func (v *view) part(id layout.PartID) ([]byte, error) {
