@@ -26,6 +26,7 @@ type File struct {
 	PageSize int64
 
 	mode Mode
+	used int64 // the size of the pages before the latest Commit
 }
 
 // A Mode is a way to open a file.
@@ -189,7 +190,8 @@ func (f *File) TxID() (id int, err error) {
 
 // Commit commits tx. The file grows in steps that suit its size.
 func (f *File) Commit(tx *bolt.Tx) error {
-	f.Bolt.AllocSize = int(min(max(tx.Size()/32, 64<<10), 16<<20))
+	f.used = tx.Size()
+	f.Bolt.AllocSize = int(min(max(f.used/32, 64<<10), 16<<20))
 	return withErrno(RecoverCorruption(tx.Commit))
 }
 
@@ -226,9 +228,11 @@ func LostMap(err error) bool {
 	return errors.Is(err, berrors.ErrInvalidMapping) || err != nil && strings.Contains(err.Error(), "mmap allocate error")
 }
 
-// Remap returns a File that takes the place of one that has lost its map, and
-// keeps its lock.
+// Remap returns a File that takes the place of one that has lost its map in a
+// Commit, and keeps its lock.
 func (f *File) Remap() (*File, error) {
+	// bbolt maps the whole file, whose unused end may lie beyond the map that did fit.
+	_ = f.OS.Truncate(f.used)
 	if err := readyForSecondLock(f.OS); err != nil {
 		return nil, err
 	}
