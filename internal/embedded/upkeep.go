@@ -85,7 +85,7 @@ func (b *Backend) finishUpkeep() {
 	u := &b.upkeep
 	b.clock.Now() // notices a step
 	clockMoved := u.staleClock.Load() || len(b.clock.Stepped()) > 0
-	if b.config.ReadOnly || b.db.Commits() == 0 && !clockMoved || !b.access.TryLastHold() {
+	if b.config.ReadOnly || !b.db.HasWritten() && !clockMoved || !b.access.TryLastHold() {
 		return
 	}
 	budget := storage.Budget{

@@ -107,6 +107,9 @@ func (l *Locks) Own(id uint64) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := l.Prepare(); err != nil { // somebody may have removed the folder
+		return nil, err
+	}
 	l.prune()
 	path := filepath.Join(l.dir, ownerName(id))
 	lock, err := tryDisposable(path)

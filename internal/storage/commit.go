@@ -131,6 +131,7 @@ func (db *DB) applyAndSave(ops []*Op, save func(*Tx) error) (wrote bool, err err
 		return false, err
 	}
 	db.commits.Add(1)
+	db.written.Store(true)
 	return true, nil
 }
 

@@ -134,6 +134,7 @@ func (db *DB) turnTo(next *compacted) error {
 	s := &db.state
 	old := s.file
 	db.readers.exclude(func() { s.file, s.txID, s.header = next.file, next.txID, next.header })
+	db.written.Store(false)
 	err := db.closeFile(old)
 	db.log.use(next.logHandle)
 	db.log.restart(next.ring, next.header.Log.Start)

@@ -38,6 +38,7 @@ type DB struct {
 	clock   *clock.Clock
 	queue   *group.Queue[*Op]
 	commits atomic.Int64
+	written atomic.Bool // since New, or the last compaction
 
 	// commitLock is held to commit, attach, detach or swap the file. It guards the
 	// fields up to the next lock.
@@ -105,6 +106,9 @@ func (db *DB) Clock() *clock.Clock { return db.clock }
 
 // Commits returns how many commits this DB has made. Checkpoints do not count.
 func (db *DB) Commits() int64 { return db.commits.Load() }
+
+// HasWritten reports whether this DB has made a commit since it last compacted the file.
+func (db *DB) HasWritten() bool { return db.written.Load() }
 
 // Drain refuses new commits, and waits for those that are queued.
 func (db *DB) Drain() { db.queue.Close() }
