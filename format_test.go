@@ -17,9 +17,9 @@ import (
 	"github.com/idemstore/idemstore"
 )
 
-// The file of a released format is never written again: every later version has
-// to read it as it is.
-const format1 = "testdata/format1.db.gz"
+// The sample of a released format is never written again: every later version has
+// to read it as it is. That of format 2 was not closed, so its log holds records.
+var samples = []string{"testdata/format1.db.gz", "testdata/format2.db.gz"}
 
 var writeFormat = flag.String("write-format", "", "write a sample of the current file format to this new `file`")
 
@@ -29,31 +29,39 @@ func writeSample(t *testing.T, to string) {
 	path := tempPath(t)
 	s := (&machine{wall: today}).open(t, path, &idemstore.Options{MaxResultSize: len(largeResult)})
 	fill(t, s, "brief", 200, time.Hour)
+	complete(t, s, "large", largeResult, idemstore.WithTTL(idemstore.Forever))
+	require.NoError(t, s.Compact(bg)) // so that the trees hold records too
 	for _, state := range []idemstore.State{idemstore.InProgress, idemstore.Completed, idemstore.Interrupted, idemstore.Aborted} {
 		inState(t, s, state.String(), state)
 	}
-	complete(t, s, "large", largeResult, idemstore.WithTTL(idemstore.Forever))
 	require.Error(t, begin(t, s, "dropped").Complete([]byte(largeResult+"!")))
 	_, _, err := idemstore.DoTx(bg, s, "transaction", increment)
 	require.NoError(t, err)
 	require.NoError(t, s.Forget(bg, "brief7"))
+	file := readImage(path)
 	require.NoError(t, s.Close())
 
 	out := must(os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644))
 	zip := gzip.NewWriter(out)
-	must(zip.Write(must(os.ReadFile(path))))
+	must(zip.Write(file))
 	require.NoError(t, zip.Close())
 	require.NoError(t, out.Close())
 }
 
-func TestFormat1(t *testing.T) {
+func TestEveryFormatIsRead(t *testing.T) {
 	if *writeFormat != "" {
 		writeSample(t, *writeFormat)
 	}
 	if !littleEndian {
-		t.Skip("bbolt files depend on byte order, and this one is little-endian")
+		t.Skip("bbolt files depend on byte order, and these are little-endian")
 	}
-	path, m := unzip(t, format1).save(t), &machine{wall: today.Add(time.Minute)}
+	for _, sample := range samples {
+		t.Run(sample, func(t *testing.T) { requireSample(t, sample) })
+	}
+}
+
+func requireSample(t *testing.T, sample string) {
+	path, m := unzip(t, sample).save(t), &machine{wall: today.Add(time.Minute)}
 	s := m.open(t, path, manual())
 	require.NoError(t, s.Check(bg))
 
