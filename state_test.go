@@ -143,6 +143,7 @@ func TestCompletionsWithoutAClaim(t *testing.T) {
 	carriedOn := completeAtOnceWrite(rowIn(backend.Aborted), &beginOptions{}, dropped)
 	assert.Equal(t, []string{"first"}, carriedOn.Content.StepNames)
 	assert.True(t, carriedOn.Content.ResultDropped)
+	assert.False(t, carriedOn.KeepSteps)
 	assert.Empty(t, completeAtOnceWrite(rowIn(backend.Aborted), &beginOptions{force: true}, dropped).Content.StepNames)
 }
 

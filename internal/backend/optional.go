@@ -18,6 +18,9 @@ type Maintainer interface {
 	Check(ctx context.Context) error
 	Backup(ctx context.Context, path string) error
 	Compact(ctx context.Context) error
+	// CountUnnamed counts the rows that a repair has left without their key. They
+	// keep work from running again, but List cannot show them.
+	CountUnnamed(ctx context.Context) (int, error)
 }
 
 // A DataKeeper is a back end that also keeps the caller's own data, in a key
