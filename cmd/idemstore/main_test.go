@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/internal/pgtest"
 )
 
 // patience is how long a test waits for something that should happen at once.
@@ -58,6 +59,7 @@ func installAndRun(m *testing.M) int {
 		fmt.Fprintf(os.Stderr, "go install: %v\n%s", err, out)
 		return 1
 	}
+	defer pgtest.CloseShared()
 	return m.Run()
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/adrg/xdg"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/pgurl"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
@@ -40,12 +41,16 @@ type database struct {
 	flag textFlag
 }
 
-// named returns the path that the user gave, if any.
+// named returns the path or URL that the user gave, if any.
 func (db *database) named() string {
 	return cmp.Or(string(db.flag), os.Getenv("IDEMSTORE_DB"))
 }
 
+// path returns the store's path or, to be shown, its URL without the password.
 func (db *database) path() string {
+	if db.isPostgres() {
+		return pgurl.Show(db.named())
+	}
 	return cmp.Or(db.named(), filepath.Join(xdg.StateHome, "idemstore", "store.db"))
 }
 
@@ -54,19 +59,26 @@ func (db *database) commandLine(subcommand string) string {
 	if db.flag == "" {
 		return "idemstore " + subcommand
 	}
-	return "idemstore " + subcommand + " --db " + quote.ShellWord(string(db.flag))
+	return "idemstore " + subcommand + " --db " + quote.ShellWord(db.path())
 }
 
 // checkPath refuses a path that leads elsewhere than it usually does. A new store there would run
 // everything again.
 func (db *database) checkPath() error {
-	if _, err := os.UserHomeDir(); err != nil && db.named() == "" && !filepath.IsAbs(os.Getenv("XDG_STATE_HOME")) {
-		return fmt.Errorf("your state folder is unknown, as %w; name the store with --db or IDEMSTORE_DB", err)
+	if err := checkStateFolder(); err != nil && db.named() == "" {
+		return fmt.Errorf("%w; name the store with --db or IDEMSTORE_DB", err)
 	}
 	if target, err := os.Readlink(db.path()); err == nil {
 		if _, err := os.Stat(db.path()); errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s is a link to %s, which does not exist; mount its disk, or start a new store by naming that path with --db", db.path(), target)
 		}
+	}
+	return nil
+}
+
+func checkStateFolder() error {
+	if _, err := os.UserHomeDir(); err != nil && !filepath.IsAbs(os.Getenv("XDG_STATE_HOME")) {
+		return fmt.Errorf("your state folder is unknown, as %w", err)
 	}
 	return nil
 }
@@ -94,12 +106,19 @@ func (db *database) mustExist() error {
 	}
 	info, err := os.Stat(db.path())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (info.Size() == 0 || info.IsDir()) { // Open would fill an empty file.
-		return fmt.Errorf("%w at %s; check --db and IDEMSTORE_DB ('run' and 'each' create one)", errNoStore, db.path())
+		return db.noStoreError()
 	}
 	return err
 }
 
+func (db *database) noStoreError() error {
+	return fmt.Errorf("%w at %s; check --db and IDEMSTORE_DB ('run' and 'each' create one)", errNoStore, db.path())
+}
+
 func (db *database) open(mode access) (*idemstore.Store, error) {
+	if db.isPostgres() {
+		return db.openPostgres(mode)
+	}
 	var err error
 	if mode == createIfMissing {
 		_, err = db.folder()
@@ -144,6 +163,9 @@ func (db *database) openForJob() (*idemstore.Store, process.Tracker, error) {
 		return nil, process.Tracker{}, err
 	}
 	tracker, err := db.tracker()
+	if err == nil && db.isPostgres() {
+		err = createStandIn(tracker)
+	}
 	if err != nil {
 		return nil, process.Tracker{}, errors.Join(err, store.Close())
 	}
@@ -152,6 +174,9 @@ func (db *database) openForJob() (*idemstore.Store, process.Tracker, error) {
 
 // tracker returns the tracker of the store's commands, which is the same by any path to the store.
 func (db *database) tracker() (process.Tracker, error) {
+	if db.isPostgres() {
+		return db.postgresTracker()
+	}
 	path, err := filepath.EvalSymlinks(db.path())
 	return process.Tracker{Store: path}, err
 }

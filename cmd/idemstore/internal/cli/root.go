@@ -30,7 +30,7 @@ func Main() int {
 	db := &database{}
 	err := newRootCommand(db).Execute()
 	process.StopHelpers()
-	return finish(db, err)
+	return finish(db, hidePasswords(err, os.Args[1:]))
 }
 
 func newRootCommand(db *database) *cobra.Command {
@@ -55,7 +55,8 @@ Exit status, unless it is the command's own:
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().Var(&db.flag, "db", "the store's `PATH` (default $IDEMSTORE_DB, else a file in your state folder)")
+	root.PersistentFlags().Var(&db.flag, "db", "the store's `PATH` or postgres:// URL (default $IDEMSTORE_DB, else a file in your state folder)")
+	root.PersistentPreRunE = refuseMisplacedURLs(db)
 	root.SetFlagErrorFunc(usageError)
 	root.SetOut(console.Stdout)
 	root.SetErr(console.Stderr)
@@ -65,7 +66,7 @@ Exit status, unless it is the command's own:
 	addGroup(root, "Look after keys:", newListCommand(db), newShowCommand(db), newForgetCommand(db), newResolveCommand(db),
 		newStatusCommand(db))
 	addGroup(root, "Look after the store:", newStatsCommand(db), newSweepCommand(db), newCheckCommand(db),
-		newBackupCommand(db), newCompactCommand(db), newRepairCommand(db), newBenchCommand(db))
+		newBackupCommand(db), newCopyCommand(db), newCompactCommand(db), newRepairCommand(db), newBenchCommand(db))
 
 	// Left alone, cobra answers a mistyped shell with status 0, and its help in place of a script.
 	root.InitDefaultCompletionCmd()
