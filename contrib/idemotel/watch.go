@@ -15,10 +15,9 @@ import (
 // Options.WatchInterval, until ctx ends or it finds the store closed. Run it on a
 // goroutine of its own.
 //
-// Collecting metrics never waits for the store, since a reading can take long:
-// while some key is interrupted, it lists the store to find the oldest. If one
-// fails, the error goes to [otel.Handle], the gauges keep their values, and
-// idemstore.reading.age goes on growing.
+// Collecting metrics never waits for the store, which may be slow just when they
+// are needed. If a reading fails, the error goes to [otel.Handle], the gauges keep
+// their values, and idemstore.reading.age goes on growing.
 func (o *Observer) Watch(ctx context.Context, store *idemstore.Store) {
 	for {
 		latest, err := read(ctx, store)
