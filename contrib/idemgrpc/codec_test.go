@@ -47,6 +47,29 @@ func TestTheCodecKeepsMessagesWhole(t *testing.T) {
 	requireEqual(t, receipt, replayOf[proto.Message](t, receipt))
 }
 
+// The opaque API holds an unset list, an empty one and a decoded one in different ways.
+func TestTheCodecKeepsAnOpaqueMessageWithAnEmptyList(t *testing.T) {
+	for _, receipts := range [][]*paypb.Receipt{nil, {}} {
+		built := paypb.Statement_builder{Account: "acme", Receipts: receipts}.Build()
+		requireEqual(t, built, replayOf(t, built))
+
+		set := &paypb.Statement{}
+		set.SetReceipts(receipts)
+		requireEqual(t, set, replayOf(t, set))
+	}
+}
+
+func TestAnOpaqueMessageThatWouldLoseAFieldIsNotKept(t *testing.T) {
+	type reply struct {
+		ID        int
+		Statement *paypb.Statement
+	}
+	statement := paypb.Statement_builder{Debit: new(int64(0))}.Build()
+	_, _, err := do(t, openStore(t, idemstore.Options{Codec: idemgrpc.Codec}), reply{Statement: statement})
+	require.ErrorIs(t, err, idemstore.ErrResultDropped)
+	assert.ErrorContains(t, err, "field Statement")
+}
+
 func TestTheCodecKeepsOtherValues(t *testing.T) {
 	type line struct{ Item string }
 	assert.Equal(t, "ch_1", replayOf(t, "ch_1"))

@@ -236,9 +236,13 @@ func (c *comparison) equalInMeaning(first, replay reflect.Value) bool {
 		return a.String() == b.String()
 	case t == rawMessageType:
 		return c.format != msgpackFormat && equalJSON(first.Bytes(), replay.Bytes())
+	case printsAsMessage(t):
+		return equalMessages(first, replay)
 	case t.Kind() == reflect.Struct && len(c.format.layoutOf(t).public) > 0:
 		return false // an Equal method there may look at no more than an ID
-	case t.Kind() == reflect.Struct, c.format.encodesItself(t):
+	case c.format.encodesItself(t), t.Kind() == reflect.Struct && !replay.IsZero():
+		// A struct of which nothing was kept is no other form of itself, even if
+		// its Cmp takes 0 EUR for 0.
 		return equalByMethod(addressable(first).Addr(), addressable(replay).Addr())
 	}
 	return false

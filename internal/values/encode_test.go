@@ -1,6 +1,7 @@
 package values_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -78,6 +79,18 @@ func TestAValueThatWouldChangeIsNamed(t *testing.T) {
 		V any `msgpack:",omitempty"`
 	}{0}, "field V would replay as nil", kept)
 	expect(t, boxed(json.Number("")), kept, "field V")
+}
+
+// amount has nothing that a codec stores, and a Cmp that ignores its currency.
+type amount struct {
+	cents    int64
+	currency string
+}
+
+func (a amount) Cmp(b amount) int { return cmp.Compare(a.cents, b.cents) }
+
+func TestCmpDoesNotExcuseAValueOfWhichNothingIsKept(t *testing.T) {
+	expect(t, boxed(amount{0, "EUR"}), "unexported field currency", "unexported field currency")
 }
 
 func TestEmbeddingThatWouldChangeAValueIsNamed(t *testing.T) {

@@ -3,7 +3,6 @@ package values
 import (
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -20,13 +19,12 @@ func (f *format) layoutOf(t reflect.Type) *layout { return f.layouts.get(t, f.ne
 
 func (f *format) newLayout(t reflect.Type) *layout {
 	l := &layout{}
-	_, isProtobuf := reflect.PointerTo(t).MethodByName("ProtoMessage")
 	for sf := range t.Fields() {
 		switch {
 		case slices.Contains(lockTypes, pointee(sf.Type)):
 			l.hasLock = true
 		case sf.Name == "_", sf.Type.Size() == 0:
-		case isProtobuf && isProtobufBookkeeping(sf.Name):
+		case isProtobufBookkeeping(t, sf.Name):
 		case f.skips(sf):
 			l.skipped = append(l.skipped, f.describe(sf))
 		case sf.IsExported(), promotesExportedField(sf):
@@ -45,12 +43,6 @@ var lockTypes = []reflect.Type{
 	reflect.TypeFor[sync.WaitGroup](),
 	reflect.TypeFor[sync.Cond](),
 	reflect.TypeFor[sync.Pool](),
-}
-
-// isProtobufBookkeeping knows the fields of a generated message that change when
-// it is merely encoded.
-func isProtobufBookkeeping(name string) bool {
-	return name == "state" || name == "sizeCache" || strings.HasPrefix(name, "XXX_")
 }
 
 func promotesExportedField(sf reflect.StructField) bool {
