@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/internal/adapter"
 )
 
 // A grant is the right to run the handler.
@@ -40,7 +41,7 @@ func (g *guard) acquire(ctx context.Context, r *http.Request, a attempt) (grant,
 }
 
 func (g *guard) claimOrLookUp(ctx context.Context, r *http.Request, a attempt) (grant, idemstore.Record, error) {
-	if a.refused {
+	if a.refusal != nil {
 		record, err := g.lookUp(ctx, a)
 		return grant{}, record, err
 	}
@@ -95,6 +96,9 @@ func (g *guard) claim(ctx context.Context, r *http.Request, a attempt, id identi
 	if a.ttl > 0 {
 		opts = append(opts, idemstore.WithTTL(a.ttl))
 	}
+	if len(a.note) > 0 {
+		opts = append(opts, idemstore.WithNote(a.note))
+	}
 	if g.opts.Resume {
 		opts = append(opts, idemstore.WithResume())
 	}
@@ -105,18 +109,14 @@ func (g *guard) claim(ctx context.Context, r *http.Request, a attempt, id identi
 	waiting, cancel := context.WithTimeout(r.Context(), g.opts.Wait)
 	defer cancel()
 	claim, latest, err := g.store.Begin(waiting, id.storeKey, append(opts, idemstore.WithWait())...)
-	if isContextError(err) {
+	if adapter.IsContextError(err) {
 		// Ask once more, to tell the client how far the work has got by now.
 		claim, latest, err = g.store.Begin(ctx, id.storeKey, opts...)
 	}
-	if isContextError(err) {
+	if adapter.IsContextError(err) {
 		return grant{}, record, idemstore.ErrInProgress
 	}
 	return grant{identity: id, claim: claim}, latest, err
-}
-
-func isContextError(err error) bool {
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // lookUp is claim for a key that may not start work. Where Begin would grant a claim, it returns

@@ -18,11 +18,12 @@
 //   - 500 if the outcome is unknown: the handler panicked, gave up when its context ended, or
 //     answered 5xx with a step in doubt, or the process died in it;
 //   - 410 if the request was done but its response was not kept;
-//   - 503 if the store cannot record a claim.
+//   - 503 if the store cannot record a claim, as during its Shutdown.
 //
 // The handler runs again only if it answered 401, 403, 407, 408, 425, 426 or 429, or released
 // the key through [ClaimFrom].
 //
-// The middleware's own errors are application/problem+json. The file docs/http.md in this module
-// lists them all, and says where the package differs from the IETF draft and from Stripe.
+// The middleware's own errors are application/problem+json, unless [Options.WriteError] is set.
+// The file docs/http.md in this module lists them all, and says where the package differs from the
+// IETF draft and from Stripe. For gin and echo, use the modules contrib/idemgin and contrib/idemecho.
 package idemhttp

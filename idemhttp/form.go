@@ -1,12 +1,16 @@
 package idemhttp
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/hex"
+	"io"
 	"math"
 	"slices"
 )
+
+const formMediaType = "application/x-www-form-urlencoded"
 
 // sortFields returns a query or a URL-encoded form with its fields in order of their decoded names.
 // The values of one name keep their order, and each field keeps its spelling. Text that
@@ -55,6 +59,33 @@ func isURLEncoded(text []byte) bool {
 		}
 	}
 	return true
+}
+
+// hasFieldsToSort reports whether sortFields might change what source holds.
+func hasFieldsToSort(source io.Reader) (bool, error) {
+	text := bufio.NewReader(source)
+	separated := false
+	for {
+		c, err := text.ReadByte()
+		switch {
+		case err == io.EOF:
+			return separated, nil
+		case err != nil:
+			return false, err
+		case c == ';':
+			return false, nil
+		case c == '&':
+			separated = true
+		case c == '%':
+			digits, err := text.Peek(2)
+			if err != nil && err != io.EOF {
+				return false, err
+			}
+			if _, ok := unescape(append([]byte{c}, digits...)); !ok {
+				return false, nil
+			}
+		}
+	}
 }
 
 // unescape decodes the escape, such as %2F, with which text starts.

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idemstore/idemstore/internal/spool"
+
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/idemkey"
 )
@@ -93,7 +95,8 @@ func TestFingerprintVectors(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodPost, "/a%2Fb?x=1", nil)
 		r.Header.Set("Content-Type", c.contentType)
-		normal, literal := fingerprints(r, []byte(c.body), &c.opts)
+		normal, literal, err := fingerprints(r, spool.Of([]byte(c.body)), &c.opts)
+		require.NoError(t, err)
 		assert.Equal(t, want, hex.EncodeToString(normal), c.contentType)
 		assert.Equal(t, want, hex.EncodeToString(literal), c.contentType)
 	}
@@ -127,9 +130,9 @@ func FuzzSortFields(f *testing.F) {
 func TestDocsGiveEveryProblem(t *testing.T) {
 	docs, err := os.ReadFile("../docs/http.md")
 	require.NoError(t, err)
-	for _, p := range []*problem{
+	for _, p := range []*Problem{
 		keyMissing, keyInvalid, keyRefused, ttlInvalid, bodyUnreadable, scopeMissing, encodingUnacceptable, bodyTimeout,
-		inProgress, duplicate, responseNotKept, bodyTooLarge, keyReused, outcomeUnknown, bodyConsumed, storeUnavailable,
+		inProgress, duplicate, responseNotKept, bodyTooLarge, keyReused, outcomeUnknown, bodyConsumed, noteTooLarge, storeUnavailable,
 	} {
 		row := fmt.Sprintf("| %d | `%s` | %s |", p.Status, strings.TrimPrefix(p.Type, problemPrefix), p.Title)
 		assert.True(t, strings.Contains(string(docs), row), row)

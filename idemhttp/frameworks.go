@@ -27,7 +27,19 @@ func calledByGin() bool {
 	}
 }
 
-// isEchoResponse reports whether the middleware runs under echo.WrapMiddleware.
-func isEchoResponse(w http.ResponseWriter) bool {
-	return fmt.Sprintf("%T", w) == "*echo.Response"
+// An echoResponse is echo's writer. Before adds a function to call before a status is written.
+type echoResponse interface{ Before(func()) }
+
+// echoResponseOf returns nil unless the middleware runs inside echo.
+func echoResponseOf(w http.ResponseWriter) echoResponse {
+	for {
+		if response, ok := w.(echoResponse); ok && fmt.Sprintf("%T", w) == "*echo.Response" {
+			return response
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return nil
+		}
+		w = wrapper.Unwrap()
+	}
 }

@@ -79,7 +79,7 @@ func keyFields(r *http.Request) http.Header {
 }
 
 // headerKey returns the key that the client sent, or "" if it sent none.
-func headerKey(h http.Header, maxSize int) (string, *problem) {
+func headerKey(h http.Header, maxSize int) (string, *Problem) {
 	var key string
 	for _, name := range keyFieldNames {
 		for _, value := range h[name] {
@@ -98,7 +98,7 @@ func headerKey(h http.Header, maxSize int) (string, *problem) {
 
 // parseKey reads a key that is bare or is a structured-field string (RFC 8941, section 3.3.3).
 // It stops at the first byte past maxSize.
-func parseKey(value string, maxSize int) (string, *problem) {
+func parseKey(value string, maxSize int) (string, *Problem) {
 	rest, quoted := strings.CutPrefix(strings.Trim(value, " \t"), `"`)
 	if quoted {
 		var closed bool

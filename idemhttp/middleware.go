@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/internal/adapter"
+	"github.com/idemstore/idemstore/internal/spool"
 )
 
 // Middleware returns middleware that runs a handler once for each idempotency key, and answers
@@ -55,12 +58,14 @@ type identity struct {
 // An attempt is a request that has a key, with what the store needs to know about it.
 type attempt struct {
 	identity
+	scope   string
 	literal identity // the one that the first release gave the request; often the same
 
-	body     []byte
+	body     spool.Content
+	note     []byte
 	ttl      time.Duration // 0: the store's
 	askedTTL bool          // the client sent Idempotency-TTL, and is told the outcome
-	refused  bool          // by CheckKey
+	refusal  *Problem      // why it may not run the handler, though it may be replayed
 	expires  time.Time     // when CheckKey stops accepting the key, if it said
 }
 
@@ -72,11 +77,11 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	key, p := headerKey(keyFields(r), g.opts.MaxKeySize)
 	switch {
 	case p != nil:
-		refuseUnread(w, r, p)
+		g.refuseUnread(w, r, p)
 	case key != "" || g.opts.DeriveKey:
 		g.serveKeyed(w, r, key)
 	case g.opts.RequireKey:
-		refuseUnread(w, r, keyMissing)
+		g.refuseUnread(w, r, keyMissing)
 	default:
 		g.passThrough(w, r)
 	}
@@ -92,21 +97,30 @@ func (g *guard) passThrough(w http.ResponseWriter, r *http.Request) {
 
 // serveKeyed derives a key if key is empty.
 func (g *guard) serveKeyed(w http.ResponseWriter, r *http.Request, key string) {
-	a, p := g.read(w, r, key)
+	a, p := g.read(w, r)
 	if p != nil {
-		refuseUnread(w, r, p)
+		g.refuseUnread(w, r, p)
+		return
+	}
+	defer a.body.Close()
+	a, err := g.identify(r, a, key)
+	if err != nil {
+		g.send(w, r, g.spoolFailed(r, err))
 		return
 	}
 	if holds(r.Context(), g.store, a.storeKey) {
 		g.serveNested(w, r, a)
 		return
 	}
+	a = g.withNote(r, a)
 	base := baseContext(r.Context())
 	ctx, cancel := detach(r.Context(), base)
 	defer cancel()
 	granted, record, err := g.acquire(ctx, r, a)
 	if err != nil {
-		g.answer(w, r, a, record, err)
+		if p := g.answer(w, r, a, record, err); p != nil {
+			g.send(w, r, p)
+		}
 		return
 	}
 	run := &run{guard: g, w: w, r: r, attempt: a, grant: granted, ctx: ctx, base: base}
@@ -119,17 +133,17 @@ func (g *guard) serveNested(w http.ResponseWriter, r *http.Request, a attempt) {
 	claim := ClaimFrom(r.Context())
 	if time.Until(a.expires) > claim.Record().TTL {
 		g.logError(r, a, "cannot accept a key", errors.New("it would outlive the record of the enclosing middleware; set CheckKey there"))
-		a.refused = true
+		a.refusal = keyRefused
 	}
-	if a.refused {
-		keyRefused.send(w)
+	if a.refusal != nil {
+		g.send(w, r, a.refusal)
 		return
 	}
 	g.callHandler(w, r, g.handlerRequest(r.Context(), r, a.body))
 }
 
 // handlerRequest returns the copy of r that the handler gets, once r's body has been read.
-func (g *guard) handlerRequest(ctx context.Context, r *http.Request, body []byte) *http.Request {
+func (g *guard) handlerRequest(ctx context.Context, r *http.Request, body spool.Content) *http.Request {
 	inner := withBody(ctx, r, body)
 	// The expectation has been met. A proxy would forward it, and relay a second 100 Continue.
 	if _, expects := inner.Header["Expect"]; expects {
@@ -150,7 +164,7 @@ func (g *guard) callHandler(w http.ResponseWriter, r, inner *http.Request) {
 }
 
 // read checks and reads a request, without touching the store.
-func (g *guard) read(w http.ResponseWriter, r *http.Request, key string) (attempt, *problem) {
+func (g *guard) read(w http.ResponseWriter, r *http.Request) (attempt, *Problem) {
 	scope := g.scope(r)
 	if scope == "" {
 		return attempt{}, scopeMissing
@@ -159,7 +173,7 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request, key string) (attemp
 	if p != nil {
 		return attempt{}, p
 	}
-	body, p := readBody(w, r, g.opts.MaxBodySize)
+	body, p := g.readBody(w, r)
 	switch {
 	case p == bodyConsumed && g.opts.Fingerprint != nil: // it may know where the body went
 	case p == bodyConsumed:
@@ -170,54 +184,85 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request, key string) (attemp
 	case p != nil:
 		return attempt{}, p
 	}
-	a := attempt{body: body, ttl: cmp.Or(asked, g.opts.TTL), askedTTL: asked > 0}
-	a.fingerprint, a.literal.fingerprint = fingerprints(r, body, &g.opts)
+	return attempt{scope: scope, body: body, ttl: cmp.Or(asked, g.opts.TTL), askedTTL: asked > 0}, nil
+}
+
+// identify returns a with its identities and the verdict on its key.
+func (g *guard) identify(r *http.Request, a attempt, key string) (attempt, error) {
+	var err error
+	a.fingerprint, a.literal.fingerprint, err = fingerprints(r, a.body, &g.opts)
+	if err != nil {
+		return attempt{}, err
+	}
 	if key == "" {
-		a.storeKey = derivedStoreKey(scope, a.fingerprint)
-		a.literal.storeKey = derivedStoreKey(scope, a.literal.fingerprint)
+		a.storeKey = derivedStoreKey(a.scope, a.fingerprint)
+		a.literal.storeKey = derivedStoreKey(a.scope, a.literal.fingerprint)
 		return a, nil
 	}
-	a.storeKey = StoreKey(scope, key)
+	a.storeKey = StoreKey(a.scope, key)
 	a.literal.storeKey = a.storeKey
 	// The check comes last, so that a slow upload cannot carry its verdict past the record's expiry.
 	if g.opts.CheckKey != nil {
-		expires, err := g.opts.CheckKey(key, scope)
-		a.expires, a.refused = expires, err != nil
-		if !expires.IsZero() {
-			a.ttl = ttlBeyond(expires, g.opts.TTL)
+		a.expires, err = g.opts.CheckKey(key, a.scope)
+		if err != nil {
+			a.refusal = keyRefused
+		}
+		if !a.expires.IsZero() {
+			a.ttl = ttlBeyond(a.expires, g.opts.TTL)
 		}
 	}
 	return a, nil
 }
 
-// answer serves a request that got no claim, for the reason err.
-func (g *guard) answer(w http.ResponseWriter, r *http.Request, a attempt, record idemstore.Record, err error) {
+// maxNoteSize is the limit of idemstore.WithNote.
+const maxNoteSize = 4096
+
+func (g *guard) withNote(r *http.Request, a attempt) attempt {
+	if g.opts.Note == nil || a.refusal != nil {
+		return a
+	}
+	inner := withBody(r.Context(), r, a.body)
+	defer removeUploads(r, inner)
+	a.note = g.opts.Note(inner)
+	if len(a.note) > maxNoteSize {
+		g.logError(r, a, "cannot keep a note", fmt.Errorf("it has %d bytes, and the limit is %d", len(a.note), maxNoteSize))
+		a.refusal = noteTooLarge
+	}
+	return a
+}
+
+// answer replays to a request that got no claim, for the reason err, or returns what to send instead.
+func (g *guard) answer(w http.ResponseWriter, r *http.Request, a attempt, record idemstore.Record, err error) *Problem {
 	switch {
 	case errors.Is(err, idemstore.ErrMismatch):
-		keyReused.send(w)
+		return keyReused
 	case errors.Is(err, idemstore.ErrInProgress):
-		inProgress.after(record.Steps).send(w)
+		return inProgress.after(record.Steps)
 	case errors.Is(err, idemstore.ErrInterrupted):
-		outcomeUnknown.send(w)
-	case errors.Is(err, idemstore.ErrNotFound):
-		keyRefused.send(w)
+		return outcomeUnknown
+	case errors.Is(err, idemstore.ErrNotFound) && a.refusal != nil:
+		return a.refusal
 	case errors.Is(err, idemstore.ErrCompleted) && g.opts.RejectDuplicates:
-		duplicate.after(record.Steps).send(w)
+		return duplicate.after(record.Steps)
 	case errors.Is(err, idemstore.ErrCompleted):
 		resp, err := decodeResponse(record.Result)
 		if err == nil {
-			resp.replay(w, r)
-			return
+			return resp.replay(w, r)
 		}
 		if !errors.Is(err, errNotAResponse) {
 			g.logError(r, a, "cannot replay a response", err)
 		}
-		responseNotKept.send(w)
+		return responseNotKept
+	case errors.Is(err, idemstore.ErrClosed):
+		// That is part of every deploy. On a new connection, the retry can reach another server.
+		g.opts.Logger.InfoContext(r.Context(), "idemhttp: turned a request away", "key", a.storeKey, "error", err)
+		w.Header().Set("Connection", "close")
+		return storeUnavailable
 	default:
-		if !isContextError(err) {
+		if !adapter.IsContextError(err) {
 			g.logError(r, a, "cannot claim a key", err)
 		}
-		storeUnavailable.send(w)
+		return storeUnavailable
 	}
 }
 

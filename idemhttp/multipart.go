@@ -3,6 +3,7 @@ package idemhttp
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/hex"
 	"io"
 	"maps"
 	"mime"
@@ -20,14 +21,14 @@ const maxMultipartDepth = 3
 // multipartDigests hashes the headers and content of each part in turn. The literal digest takes
 // the parts as they came. So does the normal one, unless they are the named fields of a form: those
 // it takes in order of name. It reports false for anything but a well-formed multipart body.
-func multipartDigests(mediaType, boundary string, body []byte, depth int) (normal, literal digest, ok bool) {
+func multipartDigests(mediaType, boundary string, body io.Reader, depth int) (digests, bool) {
 	if depth == 0 || !strings.HasPrefix(mediaType, "multipart/") {
-		return digest{}, digest{}, false
+		return digests{}, false
 	}
 	var (
 		parts                 = newPartReader(body, boundary)
 		normalSum, literalSum partSum
-		content               bytes.Buffer
+		buffer                = make([]byte, 4096) // the parser yields no more at a time
 		isForm                = mediaType == "multipart/form-data"
 		fields                []formField
 	)
@@ -37,35 +38,64 @@ func multipartDigests(mediaType, boundary string, body []byte, depth int) (norma
 			break
 		}
 		if err != nil {
-			return digest{}, digest{}, false
+			return digests{}, false
 		}
-		content.Reset()
-		if _, err := content.ReadFrom(part); err != nil {
-			return digest{}, digest{}, false
+		normalPart, literalPart, err := encodePart(part.Header, part, depth, buffer)
+		if err != nil {
+			return digests{}, false
 		}
-		normalPart, literalPart := encodePart(part.Header, content.Bytes(), depth)
 		normalSum = normalSum.add(normalPart)
 		literalSum = literalSum.add(literalPart)
 		isForm = isForm && part.FormName() != ""
 		if isForm {
-			fields = append(fields, formField{part.FormName(), normalPart})
+			fields = append(fields, formField{strings.Clone(part.FormName()), normalPart})
 		}
 	}
 	if isForm {
 		normalSum = sumByName(fields)
 	}
-	return digest{mediaType, idemkey.Hash(normalSum[:])}, digest{mediaType, idemkey.Hash(literalSum[:])}, true
+	return digests{
+		normal:  digest{mediaType, idemkey.Hash(normalSum[:])},
+		literal: digest{mediaType, idemkey.Hash(literalSum[:])},
+	}, true
 }
 
-func newPartReader(body []byte, boundary string) *multipart.Reader {
+func newPartReader(body io.Reader, boundary string) *multipart.Reader {
 	// The parser would take io.EOF within a part's headers for the closing boundary, so it is never
 	// given one. It then needs the line break after that boundary, which a sender may leave out.
-	lineBreak := "\r\n"
-	if bytes.Contains(body, []byte("--"+boundary+"\n")) {
-		lineBreak = "\n"
-	}
-	source := io.MultiReader(bytes.NewReader(body), strings.NewReader(lineBreak), failingReader{})
+	lineBreak := newFinalLineBreak(boundary)
+	source := io.MultiReader(io.TeeReader(body, lineBreak), lineBreak, failingReader{})
 	return multipart.NewReader(source, boundary)
+}
+
+// A finalLineBreak is written a body, and then reads as a line break of the kind that the body has.
+type finalLineBreak struct {
+	bareBoundary []byte // a boundary that ends in LF alone
+	recent       []byte // the end of what has been written, in which a boundary may have begun
+	text         []byte
+}
+
+func newFinalLineBreak(boundary string) *finalLineBreak {
+	return &finalLineBreak{bareBoundary: []byte("--" + boundary + "\n"), text: []byte("\r\n")}
+}
+
+func (f *finalLineBreak) Write(p []byte) (int, error) {
+	f.recent = append(f.recent, p...)
+	if bytes.Contains(f.recent, f.bareBoundary) {
+		f.text = f.text[len(f.text)-1:]
+	}
+	passed := max(len(f.recent)-len(f.bareBoundary), 0)
+	f.recent = slices.Delete(f.recent, 0, passed)
+	return len(p), nil
+}
+
+func (f *finalLineBreak) Read(p []byte) (int, error) {
+	if len(f.text) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, f.text)
+	f.text = f.text[n:]
+	return n, nil
 }
 
 // failingReader ends a stream that should not have been read this far.
@@ -74,12 +104,16 @@ type failingReader struct{}
 func (failingReader) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
 // encodePart returns what a part adds to the normal and the literal sum.
-func encodePart(header textproto.MIMEHeader, content []byte, depth int) (normal, literal []byte) {
+func encodePart(header textproto.MIMEHeader, content io.Reader, depth int, buffer []byte) (normal, literal []byte, err error) {
 	mediaType, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	normalDigest, literalDigest, nested := multipartDigests(mediaType, params["boundary"], content, depth-1)
+	// The bytes are hashed on the way, in case what is labelled multipart turns out not to be.
+	hash := sha256.New()
+	part, nested := multipartDigests(mediaType, params["boundary"], io.TeeReader(content, hash), depth-1)
+	if _, err := io.CopyBuffer(hash, content, buffer); err != nil {
+		return nil, nil, err
+	}
 	if !nested {
-		literalDigest = bytesDigest(content)
-		normalDigest = literalDigest
+		part = alike(digest{bytesKind, hex.EncodeToString(hash.Sum(nil))})
 	}
 	encode := func(d digest) []byte {
 		b := appendStrings(nil, d.kind, d.hex)
@@ -92,11 +126,11 @@ func encodePart(header textproto.MIMEHeader, content []byte, depth int) (normal,
 		}
 		return b
 	}
-	literal = encode(literalDigest)
-	if normalDigest == literalDigest {
-		return literal, literal
+	literal = encode(part.literal)
+	if part.normal == part.literal {
+		return literal, literal, nil
 	}
-	return encode(normalDigest), literal
+	return encode(part.normal), literal, nil
 }
 
 // A partSum is the running hash of the parts so far.

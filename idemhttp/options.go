@@ -54,6 +54,11 @@ type Options struct {
 	// sent, and must not change it. It cannot be combined with IgnoreFields.
 	Fingerprint func(r *http.Request, body []byte) []byte
 
+	// Note returns what a reconciler will need if the request is interrupted, such as the order's
+	// id: up to 4,096 bytes, which are kept with the claim. See [idemstore.WithNote]. It may read
+	// the request's body. It is called for retries too, so it must do no work.
+	Note func(r *http.Request) []byte
+
 	// Wait is how long a duplicate waits for the running request, to be answered with its result.
 	// After that it gets 409. The default is not to wait.
 	Wait time.Duration
@@ -64,6 +69,11 @@ type Options struct {
 	// Resume runs the handler again for a request whose outcome is unknown, instead of answering
 	// 500. Finished steps are skipped; everything else that the handler does may happen twice.
 	Resume bool
+
+	// AnswerAtDeadline answers 500 when a handler returns after its deadline without having written.
+	// By default that is left to the middleware that set the deadline. Set it if that middleware
+	// writes nothing, or net/http will send a 200.
+	AnswerAtDeadline bool
 
 	// TTL is how long a response is kept. The default is the store's.
 	TTL time.Duration
@@ -76,13 +86,20 @@ type Options struct {
 	// MaxKeySize is the length of the longest key, in bytes without quoting. The default is 255.
 	MaxKeySize int
 
-	// MaxBodySize is the size of the largest body in a request with a key, in bytes. Bodies are
-	// held in memory. It is also the most that a gzip body is inflated to. The default is 1 MiB.
+	// MaxBodySize is the size of the largest body in a request with a key, in bytes. It is also
+	// the most that a gzip body is inflated to. The default is 1 MiB. A larger body is kept in a
+	// private temporary file, and is read into memory only if it is JSON or a URL-encoded form, or
+	// if Fingerprint is set.
 	MaxBodySize int64
 
 	// MaxResponseSize is the size of the largest response to keep, in bytes, headers included.
 	// The default, and the most that takes effect, is the store's MaxResultSize.
 	MaxResponseSize int
+
+	// WriteError writes the middleware's own errors, in place of application/problem+json. The
+	// status is p.Status unless it writes another. Cache-Control is set already, and so is
+	// Retry-After where it applies. It must not read the request's body.
+	WriteError func(w http.ResponseWriter, r *http.Request, p Problem)
 
 	// Logger gets the errors that clients are not shown. The default is [slog.Default].
 	Logger *slog.Logger
@@ -148,6 +165,9 @@ func (o Options) withDefaults(maxResultSize int) Options {
 	o.MaxKeySize = cmp.Or(o.MaxKeySize, 255)
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, 1<<20)
 	o.MaxResponseSize = min(cmp.Or(o.MaxResponseSize, maxResultSize), maxResultSize)
+	if o.WriteError == nil {
+		o.WriteError = writeProblemJSON
+	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o
 }

@@ -324,3 +324,24 @@ func TestExpiringKeyKeptForever(t *testing.T) {
 	s.post()
 	assert.Equal(t, idemstore.Forever, s.record().TTL)
 }
+
+func TestNoteOverTheLimit(t *testing.T) {
+	s := setup{opts: idemhttp.Options{Note: func(r *http.Request) []byte { return []byte(r.Header.Get("Note")) }}}.start(t, direct)
+	atLimit := strings.Repeat("n", 4096)
+	assertProblem(t, s.post("Note", atLimit+"n"), http.StatusInternalServerError, "note-too-large")
+	assert.Contains(t, s.log.String(), "4097 bytes")
+	s.assertNothingClaimed()
+	assertReplay(t, s.post("Note", atLimit), s.post("Note", atLimit+"n"))
+	assert.Empty(t, s.record().Note)
+}
+
+func TestWriteErrorChoosesTheStatus(t *testing.T) {
+	s := setup{opts: idemhttp.Options{WriteError: func(w http.ResponseWriter, _ *http.Request, p idemhttp.Problem) {
+		http.Error(w, p.Title, http.StatusBadRequest)
+	}}}.start(t, http1)
+	require.NoError(t, s.store.Close())
+	got := s.post()
+	assert.Equal(t, http.StatusBadRequest, got.status)
+	assert.Equal(t, "The request cannot be recorded\n", got.body)
+	assert.Equal(t, "1", got.header.Get("Retry-After"))
+}

@@ -22,7 +22,7 @@ func (x *run) afterPanic() {
 		if err := x.answerBeforePanic(); errors.Is(err, http.ErrNotSupported) && isFromServer(x.r) {
 			expectResend(x.recordKey(), x.r)
 		}
-	case rec.resp.status != 0 && !rec.streaming && isEchoResponse(x.w):
+	case rec.resp.status != 0 && !rec.streaming && echoResponseOf(x.w) != nil:
 		// echo believes that the status has been sent, and adds none. The client would get a 200.
 		x.answerUnknown()
 	}
@@ -36,7 +36,7 @@ func (x *run) answerBeforePanic() error {
 		x.w.Header().Set("Connection", "close")
 	}
 	x.rec.afterReturn = discardingWriter{x.rec.header}
-	return outcomeUnknown.sendNow(x.w)
+	return x.guard.sendNow(x.w, x.r, outcomeUnknown)
 }
 
 // unansweredPanics maps a recordKey to the *http.Request whose handler has just panicked behind a

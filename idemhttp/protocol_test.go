@@ -54,6 +54,16 @@ func TestRefusalReachesAClientThatKeepsSending(t *testing.T) {
 	s.assertNothingClaimed()
 }
 
+func TestRefusalBehindTimeoutHandler(t *testing.T) {
+	s := setup{outer: func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Minute, "") }}.start(t, http1)
+	for field, sent := range map[string]int{"Connection: close": 16 << 20, "Connection: keep-alive": 10, "Expect: 100-continue": 0} {
+		conn, replies := s.dial(field, keyHeader+": k", "Content-Length: "+strconv.Itoa(16<<20))
+		_, err := conn.Write(make([]byte, sent))
+		require.NoError(t, err, field)
+		assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
+	}
+}
+
 func TestRefusedClientIsNotInvitedToUpload(t *testing.T) {
 	s := setup{}.start(t, http1)
 	_, replies := s.dial("Expect: 100-continue", keyHeader+": k", "Content-Length: 16000000")

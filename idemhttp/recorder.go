@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/idemstore/idemstore/internal/adapter"
 )
 
 // A recorder is the handler's ResponseWriter. It holds the response back so that it can be stored
@@ -36,6 +38,9 @@ type recorder struct {
 	dropped       bool // resp is not the whole response
 	hijacked      bool
 
+	// What a framework's adapter has said; see adapter.Recorder.
+	succeeded, postponed, decided bool
+
 	closeNotice *closeNotice
 
 	// afterReturn gets what is written once the handler is over. It is nil until then.
@@ -58,6 +63,27 @@ func (rec *recorder) Header() http.Header {
 
 // Unwrap lets http.ResponseController reach the connection's deadlines.
 func (rec *recorder) Unwrap() http.ResponseWriter { return rec.w }
+
+var _ adapter.Recorder = (*recorder)(nil)
+
+func (rec *recorder) Succeed() { rec.succeeded = true }
+
+func (rec *recorder) Postpone(decided bool) {
+	if rec.resp.status == 0 && !rec.hijacked {
+		rec.postponed, rec.decided = true, decided
+	}
+}
+
+func (rec *recorder) Awaiting() bool {
+	_, late := rec.afterReturn.(*lateWriter)
+	return late
+}
+
+func (rec *recorder) Divert(w http.ResponseWriter) {
+	if late, ok := rec.afterReturn.(*lateWriter); ok {
+		late.w, late.diverted = w, true
+	}
+}
 
 func (rec *recorder) WriteHeader(status int) {
 	switch {

@@ -19,31 +19,30 @@ var describeEncodedBody = []string{
 	"Content-Encoding", "Content-Length", "Content-Digest", "Content-MD5", "Repr-Digest", "Digest", "ETag",
 }
 
-// replay answers a retry, decompressing the body if this client cannot.
-func (resp response) replay(w http.ResponseWriter, r *http.Request) {
+// replay answers a retry, decompressing the body if this client cannot. If the response
+// cannot be sent, it returns what to send instead.
+func (resp response) replay(w http.ResponseWriter, r *http.Request) *Problem {
 	if !resp.matchesItsLength(r.Method) { // the first release stored such responses
-		responseNotKept.send(w)
-		return
+		return responseNotKept
 	}
 	resp = resp.forRetry(r, w.Header()["Connection"])
 	codings := slices.Collect(elements(valuesOf(resp.header, "Content-Encoding")))
 	if resp.readableBy(r, codings) {
 		resp.send(w)
-		return
+		return nil
 	}
 	if !accepts(r, "identity") {
-		encodingUnacceptable.send(w)
-		return
+		return encodingUnacceptable
 	}
 	// A trial run finds a damaged stream while there is still time to say so, and holds no output.
 	if err := decompress(io.Discard, resp.body, codings); err != nil {
-		encodingUnacceptable.send(w)
-		return
+		return encodingUnacceptable
 	}
 	resp = resp.without(describeEncodedBody)
 	resp.sendHeader(w)
 	_ = decompress(w, resp.body, codings) // a client that has left can retry
 	resp.sendTrailer(w)
+	return nil
 }
 
 // forRetry returns resp with the fields that are true of a replay to r. This is done at each replay

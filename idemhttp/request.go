@@ -1,19 +1,20 @@
 package idemhttp
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/idemstore/idemstore/internal/spool"
 )
 
 // withBody returns a copy of r from which body can be read again.
-func withBody(ctx context.Context, r *http.Request, body []byte) *http.Request {
+func withBody(ctx context.Context, r *http.Request, body spool.Content) *http.Request {
 	inner := r.WithContext(ctx)
 	inner.Body = http.NoBody
-	if len(body) > 0 {
-		inner.Body = io.NopCloser(bytes.NewReader(body))
+	if body.Size() > 0 {
+		inner.Body = io.NopCloser(body.Reader())
 	}
 	return inner
 }

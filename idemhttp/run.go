@@ -50,6 +50,8 @@ func (x *run) serve() {
 	switch {
 	case report.gaveUp():
 		x.afterGivingUp()
+	case x.rec.postponed:
+		x.awaitAnswer(report)
 	case report.silent && !x.rec.streaming:
 		x.afterSilence(report)
 	default:
@@ -61,7 +63,7 @@ func (x *run) report() report {
 	stopping := x.base.Err() != nil
 	return report{
 		status:        x.rec.resp.status,
-		silent:        x.rec.defaulted,
+		silent:        x.rec.defaulted && !x.rec.decided,
 		hijacked:      x.rec.hijacked,
 		contextEnded:  stopping || hasEnded(x.ctx),
 		stopping:      stopping,
@@ -92,10 +94,14 @@ func (x *run) afterGivingUp() {
 	case x.rec.streaming:
 		x.rec.deliver()
 		x.rec.afterReturn = discardingWriter{x.rec.header}
-	case x.base.Err() == nil && awaitDeadline(x.r.Context()):
-		x.rec.afterReturn = x.w
-	default:
+	case x.base.Err() != nil || !awaitDeadline(x.r.Context()):
 		x.answerUnknown()
+	case x.rec.postponed:
+		x.rec.afterReturn = &lateWriter{run: x, w: x.w, final: true, unknown: true}
+	case x.rec.succeeded || x.guard.opts.AnswerAtDeadline:
+		x.answerUnknown()
+	default:
+		x.rec.afterReturn = x.w
 	}
 }
 
@@ -111,7 +117,7 @@ func awaitDeadline(request context.Context) bool {
 }
 
 func (x *run) answerUnknown() {
-	outcomeUnknown.send(x.w)
+	x.guard.send(x.w, x.r, outcomeUnknown)
 	x.rec.afterReturn = discardingWriter{x.rec.header}
 }
 
@@ -121,6 +127,10 @@ func (x *run) end(e ending) error {
 	if e == keep {
 		result = x.rec.result(x.r)
 	}
+	return x.endWith(e, result)
+}
+
+func (x *run) endWith(e ending, result []byte) error {
 	err := e.applyTo(x.grant.claim, result)
 	if unrecorded(err) {
 		x.guard.logError(x.r, x.attempt, e.failure(), err)

@@ -14,7 +14,7 @@ const ttlHeader = "Idempotency-Ttl"
 
 // clientTTL returns the TTL that the client asked for, capped at limit. It returns 0 if the client
 // did not ask, or if limit is 0.
-func clientTTL(h http.Header, limit time.Duration) (time.Duration, *problem) {
+func clientTTL(h http.Header, limit time.Duration) (time.Duration, *Problem) {
 	values := h[ttlHeader]
 	if limit == 0 || len(values) == 0 {
 		return 0, nil

@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -24,19 +25,21 @@ func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
 	path := flag.String("db", "edge.db", "the store's `file`")
 	delay := flag.Duration("delay", 0, "how long a payment takes")
+	drain := flag.Duration("drain", 25*time.Second, "how long running orders get to finish after a signal")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*addr, *path, *delay); err != nil {
+	if err := run(*addr, *path, *delay, *drain); err != nil {
 		log.Fatal("edge: ", err)
 	}
 }
 
-func run(addr, path string, delay time.Duration) (err error) {
-	store, err := idemstore.Open(path, nil)
+func run(addr, path string, delay, drain time.Duration) error {
+	// Open logs the number of keys that earlier runs left interrupted, if there are any.
+	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	store, err := idemstore.Open(path, &idemstore.Options{Logger: logger})
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
 
 	expvar.Publish("idemstore", expvar.Func(func() any {
 		stats, err := store.Stats(context.Background())
@@ -47,36 +50,39 @@ func run(addr, path string, delay time.Duration) (err error) {
 	}))
 
 	shop := &shop{store: store, paymentDelay: delay}
-	guard := idemhttp.Middleware(store, accountOf, &idemhttp.Options{RequireKey: true})
+	guard := idemhttp.Middleware(store, accountOf, &idemhttp.Options{RequireKey: true, Logger: logger})
 	mux := http.NewServeMux()
 	mux.Handle("POST /orders", authenticate(guard(http.HandlerFunc(shop.create))))
 	mux.Handle("GET /orders", authenticate(http.HandlerFunc(shop.list)))
 	mux.Handle("GET /debug/vars", expvar.Handler())
-	return serve(addr, mux)
+
+	server := &http.Server{Addr: addr, Handler: mux, ReadTimeout: 30 * time.Second}
+	err = serveUntilSignal(server)
+
+	// Closing the store under running orders would leave their outcomes unknown. If they outlast
+	// the drain, Shutdown closes it all the same, and its error says how many it interrupted.
+	ctx, cancel := context.WithTimeout(context.Background(), drain)
+	defer cancel()
+	return errors.Join(err, server.Shutdown(ctx), store.Shutdown(ctx))
 }
 
-// serve runs until a signal comes, then lets running requests finish. Closing the store under them
-// would leave their outcomes unknown.
-func serve(addr string, handler http.Handler) error {
+// serveUntilSignal leaves the server running. A second signal ends the process at once.
+func serveUntilSignal(server *http.Server) error {
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	listener, err := net.Listen("tcp", addr)
+	listener, err := net.Listen("tcp", server.Addr)
 	if err != nil {
 		return err
 	}
 	fmt.Printf("listening on http://%s\n", listener.Addr())
 
-	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err
 	case <-signalled.Done():
+		fmt.Println("finishing running requests")
+		return nil
 	}
-	stop() // a second signal ends the process at once
-	fmt.Println("finishing running requests")
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	return server.Shutdown(ctx)
 }

@@ -37,20 +37,23 @@ const (
 type service struct {
 	*exec.Cmd
 	url string
+	log *strings.Builder // may be read once Wait has returned
 }
 
-func start(t *testing.T, db, delay string) service {
+func start(t *testing.T, db, delay string, flags ...string) service {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-addr", "127.0.0.1:0", "-db", db, "-delay", delay)
+	flags = append(flags, "-addr", "127.0.0.1:0", "-db", db, "-delay", delay)
+	cmd := exec.CommandContext(t.Context(), os.Args[0], flags...)
 	cmd.Env = append(os.Environ(), "EDGE_TEST_SERVICE=1")
-	cmd.Stderr = os.Stderr
+	log := new(strings.Builder)
+	cmd.Stderr = io.MultiWriter(log, t.Output())
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	require.NoError(t, err)
-	return service{cmd, strings.TrimSpace(strings.TrimPrefix(line, "listening on "))}
+	return service{cmd, strings.TrimSpace(strings.TrimPrefix(line, "listening on ")), log}
 }
 
 // call returns the status, whether the answer is a replay, and the body; or else the error.
@@ -101,6 +104,12 @@ func (s service) orderUntilPayment(t *testing.T) (answer <-chan string) {
 	return done
 }
 
+func (s service) killAndReadLog(t *testing.T) string {
+	require.NoError(t, s.Process.Kill())
+	require.Error(t, s.Wait())
+	return s.log.String()
+}
+
 func TestOrders(t *testing.T) {
 	s := start(t, filepath.Join(t.TempDir(), "edge.db"), "0")
 	assert.Regexp(t, "^401 ", s.order("stranger", "k", tea))
@@ -130,7 +139,26 @@ func TestShutdownFinishesRunningRequests(t *testing.T) {
 	require.NoError(t, s.Process.Signal(os.Interrupt))
 	assert.Equal(t, "201 "+paidTea, <-answer)
 	require.NoError(t, s.Wait())
-	assert.Equal(t, "201 replayed "+paidTea, start(t, db, "0").order("acme-1", "k", tea))
+
+	s = start(t, db, "0")
+	assert.Equal(t, "201 replayed "+paidTea, s.order("acme-1", "k", tea))
+	assert.Empty(t, s.killAndReadLog(t))
+}
+
+func TestOrderOutlastsTheDrain(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows cannot send an interrupt to one process")
+	}
+	db := filepath.Join(t.TempDir(), "edge.db")
+	s := start(t, db, "1h", "-drain", "10ms")
+	answer := s.orderUntilPayment(t)
+	require.NoError(t, s.Process.Signal(os.Interrupt))
+	<-answer
+	require.Error(t, s.Wait())
+	assert.Regexp(t, `interrupted.* 1\b|\b1 .*interrupted`, s.log.String())
+
+	s = start(t, db, "0")
+	assert.Regexp(t, "^500 .*outcome-unknown", s.order("acme-1", "k", tea))
 }
 
 func TestKilledDuringPayment(t *testing.T) {
@@ -144,6 +172,7 @@ func TestKilledDuringPayment(t *testing.T) {
 	s = start(t, db, "0")
 	assert.Regexp(t, "^500 .*outcome-unknown", s.order("acme-1", "k", tea))
 	assert.Equal(t, `200 [{"id":1,"item":"tea","quantity":2,"paid":false}]`, s.orders("acme-1"))
+	assert.Regexp(t, "level=INFO .*interrupted.*=1\n", s.killAndReadLog(t))
 }
 
 func TestListensOnLoopbackByDefault(t *testing.T) {

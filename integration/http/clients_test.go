@@ -3,7 +3,6 @@ package integration
 import (
 	"bytes"
 	"compress/gzip"
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
 
 func TestRetriesThatAreSpelledDifferently(t *testing.T) {
@@ -42,16 +42,18 @@ func TestRetriesThatAreSpelledDifferently(t *testing.T) {
 	} {
 		for _, derived := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, "/derived=", derived), func(t *testing.T) {
-				s := newShop(t)
-				guard := s.guard(&idemhttp.Options{DeriveKey: derived, Wait: time.Minute})
-				s.serve(guard(plainHandler(func(context.Context, http.Header) answer { return answer{http.StatusCreated, s.charge()} })))
+				s := httpcases.NewShop(t)
+				guard := guardOf(s, &idemhttp.Options{DeriveKey: derived, Wait: time.Minute})
+				s.Serve(guard(plainHandler(func(*http.Request, http.Header) httpcases.Answer {
+					return httpcases.Answer{Status: http.StatusCreated, Text: s.Charge()}
+				})))
 				var retries sync.WaitGroup
 				for attempt := range 20 {
 					retries.Go(func() {
-						r := s.request()
+						r := resty.NewWithClient(s.Server.Client()).SetBaseURL(s.Server.URL).R().SetHeader(httpcases.KeyHeader, httpcases.Key)
 						r.URL = "/pay"
 						if derived {
-							r.Header.Del(keyHeader)
+							r.Header.Del(httpcases.KeyHeader)
 						}
 						r = build(r, attempt)
 						resp, err := r.Post(r.URL)
@@ -60,7 +62,7 @@ func TestRetriesThatAreSpelledDifferently(t *testing.T) {
 					})
 				}
 				retries.Wait()
-				s.assertCharges(1)
+				s.AssertCharges(1)
 			})
 		}
 	}
@@ -75,19 +77,19 @@ func joinInMapOrder(fields map[string]string) string {
 }
 
 func TestPanicWithResumeChargesOncePerCall(t *testing.T) {
-	s := newShop(t)
-	s.serve(s.guard(&idemhttp.Options{Resume: true})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s := httpcases.NewShop(t)
+	s.Serve(guardOf(s, &idemhttp.Options{Resume: true})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		claim := idemhttp.ClaimFrom(r.Context())
 		switch {
 		case claim == nil:
 		case claim.Resumed():
 			_, _ = io.WriteString(w, "resumed")
 		default:
-			panic(s.charge())
+			panic(s.Charge())
 		}
 	})))
-	s.send(s.client.R()) // leaves an idle connection, on which the transport would resend
-	assertUnknown(t, s.pay())
-	assert.Equal(t, "resumed", s.pay().String())
-	s.assertCharges(1)
+	s.PayWithoutKey() // leaves an idle connection, on which the transport would resend
+	httpcases.AssertUnknown(t, s.Pay())
+	assert.Equal(t, "resumed", s.Pay().Body)
+	s.AssertCharges(1)
 }

@@ -1,97 +1,132 @@
 package integration
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/gin-gonic/gin"
+	chimiddleware "github.com/go-chi/chi/v5/middleware"
 	"github.com/labstack/echo/v4"
+	echomiddleware "github.com/labstack/echo/v4/middleware"
+	echo5 "github.com/labstack/echo/v5"
+	echo5middleware "github.com/labstack/echo/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
 
 func TestEchoErrorPageInManyWrites(t *testing.T) {
 	for writes, wantRetry := range map[int]int{0: http.StatusPaymentRequired, 3: http.StatusPaymentRequired, 100: http.StatusGone} {
-		s := newShop(t)
-		e := newEcho4(s.guard(nil))
+		s := httpcases.NewShop(t)
+		e := newEcho4(guardOf(s, nil))
 		e.HTTPErrorHandler = func(_ error, c echo.Context) {
 			c.Response().WriteHeader(http.StatusPaymentRequired)
 			for range writes {
 				fmt.Fprint(c.Response(), "x")
 			}
 		}
-		e.POST("/pay", func(echo.Context) error { return echo.NewHTTPError(http.StatusPaymentRequired, s.charge()) })
-		s.serve(e)
-		first, again := s.pay(), s.pay()
-		assert.Equal(t, http.StatusPaymentRequired, first.StatusCode())
-		assert.Len(t, first.Body(), writes)
-		assert.Equal(t, wantRetry, again.StatusCode())
+		e.POST("/pay", func(echo.Context) error { return echo.NewHTTPError(http.StatusPaymentRequired, s.Charge()) })
+		s.Serve(e)
+		first, again := s.Pay(), s.Pay()
+		assert.Equal(t, http.StatusPaymentRequired, first.Status)
+		assert.Len(t, first.Body, writes)
+		assert.Equal(t, wantRetry, again.Status)
 		if wantRetry != http.StatusGone {
-			assertReplay(t, first, again)
+			httpcases.AssertReplay(t, first, again)
 		}
-		s.assertCharges(1)
+		s.AssertCharges(1)
 	}
 }
 
-func TestEchoReleaseAfterAStepDoesNotRepeatIt(t *testing.T) {
-	s := newShop(t)
-	s.serve(echo4Router(s.guard(nil), func(ctx context.Context, _ http.Header) answer {
-		receipt, err := s.chargeInStep(ctx, "charge", nil)
-		assert.NoError(t, err)
-		return answer{http.StatusTooManyRequests, receipt}
-	}))
-	assertReplay(t, s.pay(), s.pay())
-	s.assertCharges(1)
+func TestChiTimeout(t *testing.T) {
+	s := httpcases.NewShop(t)
+	s.Serve(chimiddleware.Timeout(httpcases.Timeout)(guardOf(s, nil)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.Charge()
+		<-r.Context().Done()
+	}))))
+	assert.Equal(t, http.StatusGatewayTimeout, s.Pay().Status)
+	httpcases.AssertUnknown(t, s.Pay())
+	s.AssertCharges(1)
+}
+
+// ContextTimeout cancels the request's context before echo renders the error.
+func TestEchoErrorBehindContextTimeout(t *testing.T) {
+	s := httpcases.NewShop(t)
+	e := echo.New()
+	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(guardOf(s, nil)))
+	e.HTTPErrorHandler = func(err error, c echo.Context) {
+		record, _ := s.Store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
+		assert.Equal(t, idemstore.InProgress, record.State)
+		e.DefaultHTTPErrorHandler(err, c)
+	}
+	e.POST("/pay", func(echo.Context) error { return echo.NewHTTPError(http.StatusPaymentRequired, s.Charge()) })
+	s.Serve(e)
+	httpcases.AssertReplay(t, s.Pay(), s.Pay())
+	s.AssertCharges(1)
+}
+
+// This Gzip puts its own writer back, so the error is not written through the middleware's.
+func TestEchoErrorThatGoesAroundTheMiddleware(t *testing.T) {
+	s := httpcases.NewShop(t)
+	e := echo5.New()
+	e.Use(echo5middleware.Gzip(), echo5.WrapMiddleware(guardOf(s, nil)))
+	e.POST("/pay", func(*echo5.Context) error { return echo5.NewHTTPError(http.StatusPaymentRequired, s.Charge()) })
+	s.Serve(e)
+	assert.Equal(t, http.StatusPaymentRequired, s.Pay().Status)
+	httpcases.AssertUnknown(t, s.Pay())
+	s.AssertCharges(1)
 }
 
 func TestEchoPanicAfterAnAnswer(t *testing.T) {
-	s := newShop(t)
-	e := newEcho4(s.guard(nil))
+	s := httpcases.NewShop(t)
+	e := newEcho4(guardOf(s, nil))
 	e.POST("/pay", func(c echo.Context) error {
-		assert.NoError(t, c.String(http.StatusPaymentRequired, s.charge()))
+		assert.NoError(t, c.String(http.StatusPaymentRequired, s.Charge()))
 		panic("boom")
 	})
-	s.serve(e)
-	assertUnknown(t, s.pay())
-	assertUnknown(t, s.pay())
-	s.assertCharges(1)
+	s.Serve(e)
+	httpcases.AssertUnknown(t, s.Pay())
+	httpcases.AssertUnknown(t, s.Pay())
+	s.AssertCharges(1)
 }
 
 func TestGinStream(t *testing.T) {
-	s := newShop(t)
+	s := httpcases.NewShop(t)
 	engine := gin.New()
 	engine.POST("/pay", func(c *gin.Context) {
-		events := []string{"charging", s.charge()}
+		events := []string{"charging", s.Charge()}
 		c.Stream(func(io.Writer) bool {
 			c.SSEvent("progress", events[0])
 			events = events[1:]
 			return len(events) > 0
 		})
 	})
-	s.serve(s.guard(nil)(engine))
-	first := s.pay()
-	assert.Equal(t, http.StatusOK, first.StatusCode())
-	assert.Contains(t, first.String(), "receipt 1")
-	assertReplay(t, first, s.pay())
-	s.assertCharges(1)
+	s.Serve(guardOf(s, nil)(engine))
+	first := s.Pay()
+	assert.Equal(t, http.StatusOK, first.Status)
+	assert.Contains(t, first.Body, "receipt 1")
+	httpcases.AssertReplay(t, first, s.Pay())
+	s.AssertCharges(1)
 }
 
 func TestStoppingEndsAGinStream(t *testing.T) {
-	s := newShop(t)
+	s := httpcases.NewShop(t)
 	engine := gin.New()
 	engine.POST("/pay", func(c *gin.Context) {
-		s.charge()
+		s.Charge()
 		c.Stream(func(io.Writer) bool { return true })
 	})
-	s.serve(s.guard(nil)(engine))
-	resp := s.send(s.request().SetDoNotParseResponse(true))
-	require.NoError(t, resp.RawBody().Close())
-	s.stop()
-	assert.Equal(t, idemstore.Interrupted, s.settledState())
-	s.assertCharges(1)
+	s.Serve(guardOf(s, nil)(engine))
+	resp, err := s.Server.Client().Do(s.Request("/pay", ""))
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	s.Stop()
+	assert.Equal(t, idemstore.Interrupted, s.Settled().State)
+	s.AssertCharges(1)
 }

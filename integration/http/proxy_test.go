@@ -9,8 +9,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,9 +16,8 @@ import (
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
-
-var accountOf = idemhttp.Global
 
 func guardBackend(store *idemstore.Store, backend *url.URL) http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(backend)
@@ -38,16 +35,6 @@ func guardBackend(store *idemstore.Store, backend *url.URL) http.Handler {
 	return idemhttp.Middleware(store, accountOf, &idemhttp.Options{StripKey: true})(proxy)
 }
 
-func TestDocsShowThisRecipe(t *testing.T) {
-	source, err := os.ReadFile("proxy_test.go")
-	require.NoError(t, err)
-	docs, err := os.ReadFile("../../docs/http.md")
-	require.NoError(t, err)
-	_, recipe, _ := strings.Cut(string(source), "func guardBackend")
-	recipe, _, _ = strings.Cut(recipe, "\nfunc ")
-	assert.True(t, strings.Contains(string(docs), "func guardBackend"+recipe))
-}
-
 func startBackend(t *testing.T, handler http.HandlerFunc) (*httptest.Server, *url.URL) {
 	backend := httptest.NewServer(handler)
 	t.Cleanup(backend.Close)
@@ -57,51 +44,56 @@ func startBackend(t *testing.T, handler http.HandlerFunc) (*httptest.Server, *ur
 }
 
 func TestBackendDropsTheConnectionAfterCharging(t *testing.T) {
-	for _, header := range []string{keyHeader, "X-Idempotency-Key"} {
-		s := newShop(t)
+	for _, header := range []string{httpcases.KeyHeader, "X-Idempotency-Key"} {
+		s := httpcases.NewShop(t)
 		_, address := startBackend(t, func(_ http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
-				s.charge()
+				s.Charge()
 				panic(http.ErrAbortHandler)
 			}
 		})
-		s.serve(guardBackend(s.store, address))
-		_, err := s.client.R().Get("/") // leaves an idle connection to the backend
-		require.NoError(t, err)
-		assert.Equal(t, http.StatusBadGateway, s.send(s.client.R().SetHeader(header, theKey)).StatusCode())
-		assertUnknown(t, s.pay())
-		s.assertCharges(1)
+		s.Serve(guardBackend(s.Store, address))
+		r := s.Request("/pay", "")
+		r.Method, r.Header = http.MethodGet, http.Header{}
+		s.Send(r) // leaves an idle connection to the backend
+		r = s.Request("/pay", "")
+		r.Header = http.Header{header: {httpcases.Key}}
+		assert.Equal(t, http.StatusBadGateway, s.Send(r).Status)
+		httpcases.AssertUnknown(t, s.Pay())
+		s.AssertCharges(1)
 	}
 }
 
 func TestBackendIsDown(t *testing.T) {
-	s := newShop(t)
+	s := httpcases.NewShop(t)
 	backend, address := startBackend(t, nil)
 	backend.Close()
-	s.serve(guardBackend(s.store, address))
-	assert.Equal(t, http.StatusBadGateway, s.pay().StatusCode())
+	s.Serve(guardBackend(s.Store, address))
+	assert.Equal(t, http.StatusBadGateway, s.Pay().Status)
 
-	_, address = startBackend(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, s.charge()) })
-	s.serve(guardBackend(s.store, address))
-	assertReplay(t, s.pay(), s.pay())
-	s.assertCharges(1)
+	_, address = startBackend(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, s.Charge()) })
+	s.Serve(guardBackend(s.Store, address))
+	httpcases.AssertReplay(t, s.Pay(), s.Pay())
+	s.AssertCharges(1)
 }
 
 func TestExpectDoesNotCostAProxiedResponseItsOuterHeaders(t *testing.T) {
-	s := newShop(t)
+	s := httpcases.NewShop(t)
 	_, address := startBackend(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		_, _ = io.WriteString(w, s.charge())
+		_, _ = io.WriteString(w, s.Charge())
 	})
-	guarded := guardBackend(s.store, address)
-	s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	guarded := guardBackend(s.Store, address)
+	s.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Frame-Options", "DENY")
 		guarded.ServeHTTP(w, r)
 	}))
 	for range 2 {
-		resp := s.send(s.request().SetHeader("Expect", "100-continue").SetBody("tea"))
-		assert.Equal(t, "receipt 1", resp.String())
-		assert.Equal(t, "DENY", resp.Header().Get("X-Frame-Options"))
+		r := s.Request("/pay", "tea")
+		r.Header.Set("Expect", "100-continue")
+		resp := s.Send(r)
+		assert.Equal(t, "receipt 1", resp.Body)
+		assert.Equal(t, "DENY", resp.Header.Get("X-Frame-Options"))
 	}
-	s.assertCharges(1)
+	s.AssertCharges(1)
 }

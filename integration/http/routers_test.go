@@ -1,10 +1,10 @@
 package integration
 
 import (
-	"context"
 	"io"
 	"log/slog"
 	"net/http"
+	"testing"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
@@ -12,29 +12,34 @@ import (
 	echo4middleware "github.com/labstack/echo/v4/middleware"
 	echo5 "github.com/labstack/echo/v5"
 	echo5middleware "github.com/labstack/echo/v5/middleware"
+	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
 
 func init() { gin.SetMode(gin.TestMode) }
 
-// An action is a handler that any router can run. Each router sends the answer in its own way.
-type action func(ctx context.Context, header http.Header) answer
-
-// The zero answer is silence.
-type answer struct {
-	status int
-	text   string
+func TestCases(t *testing.T) {
+	for name, mount := range routers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			httpcases.Run(t, httpcases.Router{Mount: func(store *idemstore.Store, opts *idemhttp.Options, act httpcases.Action) http.Handler {
+				return mount(idemhttp.Middleware(store, accountOf, opts), act)
+			}})
+		})
+	}
 }
 
 // A router mounts an action at POST /pay behind guard, with its usual recovery from panics.
-type router func(guard middleware, act action) http.Handler
+type router func(guard middleware, act httpcases.Action) http.Handler
 
 var routers = map[string]router{
-	"ServeMux": func(guard middleware, act action) http.Handler {
+	"ServeMux": func(guard middleware, act httpcases.Action) http.Handler {
 		mux := http.NewServeMux()
 		mux.Handle("POST /pay", guard(plainHandler(act)))
 		return recoverer(mux)
 	},
-	"chi": func(guard middleware, act action) http.Handler {
+	"chi": func(guard middleware, act httpcases.Action) http.Handler {
 		r := chi.NewRouter()
 		r.Use(recoverer, guard)
 		r.Post("/pay", plainHandler(act))
@@ -42,26 +47,26 @@ var routers = map[string]router{
 	},
 	"echo 4": echo4Router,
 	"echo 5": echo5Router,
-	"around echo": func(guard middleware, act action) http.Handler {
+	"around echo": func(guard middleware, act httpcases.Action) http.Handler {
 		return guard(echo4Router(func(next http.Handler) http.Handler { return next }, act))
 	},
-	"around gin": func(guard middleware, act action) http.Handler {
+	"around gin": func(guard middleware, act httpcases.Action) http.Handler {
 		engine := gin.New()
 		engine.Use(gin.RecoveryWithWriter(io.Discard))
 		engine.POST("/pay", func(c *gin.Context) {
-			if a := act(c.Request.Context(), c.Writer.Header()); a.status != 0 {
-				c.String(a.status, a.text)
+			if a := act(c.Request, c.Writer.Header()); a.Status != 0 {
+				c.String(a.Status, a.Text)
 			}
 		})
 		return guard(engine)
 	},
 }
 
-func plainHandler(act action) http.HandlerFunc {
+func plainHandler(act httpcases.Action) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if a := act(r.Context(), w.Header()); a.status != 0 {
-			w.WriteHeader(a.status)
-			_, _ = io.WriteString(w, a.text)
+		if a := act(r, w.Header()); a.Status != 0 {
+			w.WriteHeader(a.Status)
+			_, _ = io.WriteString(w, a.Text)
 		}
 	}
 }
@@ -84,33 +89,33 @@ func newEcho4(guard middleware) *echo4.Echo {
 	return e
 }
 
-func echo4Router(guard middleware, act action) http.Handler {
+func echo4Router(guard middleware, act httpcases.Action) http.Handler {
 	e := newEcho4(guard)
 	e.POST("/pay", func(c echo4.Context) error {
-		switch a := act(c.Request().Context(), c.Response().Header()); {
-		case a.status == 0:
+		switch a := act(c.Request(), c.Response().Header()); {
+		case a.Status == 0:
 			return nil
-		case a.status >= http.StatusBadRequest:
-			return echo4.NewHTTPError(a.status, a.text)
+		case a.Status >= http.StatusBadRequest:
+			return echo4.NewHTTPError(a.Status, a.Text)
 		default:
-			return c.String(a.status, a.text)
+			return c.String(a.Status, a.Text)
 		}
 	})
 	return e
 }
 
-func echo5Router(guard middleware, act action) http.Handler {
+func echo5Router(guard middleware, act httpcases.Action) http.Handler {
 	e := echo5.New()
 	e.Logger = slog.New(slog.DiscardHandler)
 	e.Use(echo5middleware.Recover(), echo5.WrapMiddleware(guard))
 	e.POST("/pay", func(c *echo5.Context) error {
-		switch a := act(c.Request().Context(), c.Response().Header()); {
-		case a.status == 0:
+		switch a := act(c.Request(), c.Response().Header()); {
+		case a.Status == 0:
 			return nil
-		case a.status >= http.StatusBadRequest:
-			return echo5.NewHTTPError(a.status, a.text)
+		case a.Status >= http.StatusBadRequest:
+			return echo5.NewHTTPError(a.Status, a.Text)
 		default:
-			return c.String(a.status, a.text)
+			return c.String(a.Status, a.Text)
 		}
 	})
 	return e
