@@ -12,6 +12,7 @@ import (
 	"net/rpc"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -46,6 +47,7 @@ const (
 	opSweep      Op = "Sweep"
 	opCompact    Op = "Compact"
 	opBackup     Op = "Backup"
+	opInstall    Op = "install"        // Value as a new, durable file at Path
 	opPayments   Op = "count payments" // that were tried, committed or not
 	opWork       Op = "work"           // until killed
 )
@@ -199,6 +201,8 @@ func (a *Agent) serve(ctx context.Context, q Request, r *Reply) (err error) {
 		err = s.Compact(ctx)
 	case opBackup:
 		err = s.Backup(ctx, q.Path)
+	case opInstall:
+		err = install(q.Path, []byte(q.Value))
 	case opPayments:
 		r.Count = a.payments.Load()
 	case opWork:
@@ -213,6 +217,17 @@ func open(path string, shared bool, sweep time.Duration) (*idemstore.Store, erro
 	return idemstore.Open(path, &idemstore.Options{
 		Shared: shared, SweepInterval: sweep, LockTimeout: patience, Logger: slog.New(slog.DiscardHandler),
 	})
+}
+
+// install writes a file two new folders deep, and syncs it and its name.
+func install(path string, content []byte) error {
+	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600))
+	for range 4 {
+		f, openErr := os.Open(path)
+		err = errors.Join(err, openErr, f.Sync(), f.Close())
+		path = filepath.Dir(path)
+	}
+	return err
 }
 
 func (q Request) options() (opts []idemstore.Option) {

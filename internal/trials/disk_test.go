@@ -5,7 +5,6 @@ package trials
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -61,11 +60,12 @@ func (k changeKind) isSync() bool { return strings.HasSuffix(string(k), "sync") 
 // A change is what a hook is asked about before it happens.
 type change struct {
 	kind   changeKind
+	event  event
 	name   string
 	thread uint32
 }
 
-// ignored, from a hook, makes a sync report success and do nothing.
+// ignored, from a hook, makes a change report success and do nothing.
 const ignored = ^syscall.Errno(0)
 
 func newDisk(t *testing.T) *disk {
@@ -103,6 +103,7 @@ type node struct {
 	live, durable []byte
 	writes        []write // not synced
 	failedSyncs   int     // that made it forget writes
+	log           logWatch
 
 	names   map[string]*node   // durable
 	renames []map[string]*node // not synced; each is atomic, and nil removes a name
@@ -118,12 +119,12 @@ type descriptor struct {
 
 // kindOf tells what a write through d is for.
 func (d *descriptor) kindOf(w write) changeKind {
-	const block, magic = 4096, "iWAL"
-	lastBlock := w.data[max(0, len(w.data)-block):]
-	isSeal := bytes.HasPrefix(lastBlock, []byte(magic)) && binary.BigEndian.Uint32(lastBlock[20:]) == 0
+	_, startsFrame := frameAt(w.data, 0)
+	last, ok := frameAt(w.data, max(0, len(w.data)-blockSize))
+	isSeal := ok && last.isSeal()
 	isBlank := len(bytes.Trim(w.data, "\x00")) == 0 // a seal's first half, at the end of the ring
 	if !d.hasWritten {
-		d.hasWritten, d.writesLog = true, isSeal || isBlank || bytes.HasPrefix(w.data, []byte(magic))
+		d.hasWritten, d.writesLog = true, isSeal || isBlank || startsFrame
 	}
 	d.wroteMeta = w.isMeta()
 	switch {
@@ -161,11 +162,19 @@ func (n *node) name() string {
 }
 
 // change applies a change if the hook lets it.
-func (n *node) change(ctx context.Context, kind changeKind, name string, apply func()) (errno syscall.Errno) {
+func (n *node) change(ctx context.Context, kind changeKind, name string, w write, apply func()) (errno syscall.Errno) {
 	d := n.disk
 	d.paused(func() {
-		if from, _ := fuse.FromContext(ctx); d.hook != nil {
-			errno = d.hook(change{kind, name, from.Pid})
+		from, _ := fuse.FromContext(ctx)
+		c := change{kind: kind, event: n.log.see(kind, w), name: name, thread: from.Pid}
+		if name != storeName {
+			c.event = "" // a file that is still being made
+		}
+		if d.hook != nil {
+			errno = d.hook(c)
+		}
+		if errno == 0 || errno == ignored {
+			n.log.passed(kind)
 		}
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -183,11 +192,11 @@ func (n *node) change(ctx context.Context, kind changeKind, name string, apply f
 }
 
 func (n *node) write(ctx context.Context, kind changeKind, w write) syscall.Errno {
-	return n.change(ctx, kind, n.name(), func() { n.live, n.writes = w.applyTo(n.live), append(n.writes, w) })
+	return n.change(ctx, kind, n.name(), w, func() { n.live, n.writes = w.applyTo(n.live), append(n.writes, w) })
 }
 
 func (n *node) add(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (inode *fs.Inode, errno syscall.Errno) {
-	errno = n.change(ctx, create, name, func() {
+	errno = n.change(ctx, create, name, write{}, func() {
 		child := &node{disk: n.disk}
 		inode = n.NewPersistentInode(ctx, child, fs.StableAttr{Mode: mode})
 		n.renames = append(n.renames, map[string]*node{name: child})
@@ -216,7 +225,7 @@ func (n *node) Rename(ctx context.Context, name string, folder fs.InodeEmbedder,
 	if folder != n || flags != 0 {
 		return syscall.ENOTSUP
 	}
-	return n.change(ctx, rename, name, func() {
+	return n.change(ctx, rename, name, write{}, func() {
 		n.renames = append(n.renames, map[string]*node{name: nil, to: n.GetChild(name).Operations().(*node)})
 	})
 }
@@ -279,7 +288,7 @@ func (n *node) Fsync(ctx context.Context, handle fs.FileHandle, flags uint32) sy
 		kind = syncMeta
 	}
 	n.disk.mu.Unlock()
-	errno := n.change(ctx, kind, n.name(), func() {
+	errno := n.change(ctx, kind, n.name(), write{}, func() {
 		for _, w := range n.writes {
 			n.durable = w.applyTo(n.durable)
 		}
@@ -298,6 +307,17 @@ func (n *node) Fsync(ctx context.Context, handle fs.FileHandle, flags uint32) sy
 	}
 	from.failedSyncs = n.failedSyncs
 	return errno
+}
+
+// contents returns the file at path as its readers see it.
+func (d *disk) contents(path string) []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	inode := d.root.EmbeddedInode()
+	for name := range strings.SplitSeq(strings.TrimPrefix(path, d.dir+"/"), "/") {
+		inode = inode.GetChild(name)
+	}
+	return bytes.Clone(inode.Operations().(*node).live)
 }
 
 // A fate is what a power cut does to the changes that are not synced.

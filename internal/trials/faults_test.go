@@ -159,9 +159,9 @@ func (f *faultTrial) expectReplays(when string, clients []client) {
 func (f *faultTrial) withCuts(hook func(change) syscall.Errno) func(change) syscall.Errno {
 	return func(c change) syscall.Errno {
 		if c.kind.isSync() && *long {
-			f.cut(c.kind, fates...)
+			f.cutAt(c, fates...)
 		} else if c.kind == syncPages || c.kind == syncFrame {
-			f.cut(c.kind, reordered)
+			f.cutAt(c, reordered)
 		}
 		return hook(c)
 	}

@@ -4,10 +4,12 @@ package trials
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -212,6 +214,7 @@ type killTrial struct {
 	// Controls set these.
 	pathOf func(path string, start int) string
 	meddle func(path string)
+	spoil  func(plainCopy []byte)
 	until  error
 }
 
@@ -252,10 +255,14 @@ func (m killTrial) run(t *testing.T, rng *rand.Rand) *verdict {
 	}
 	over := func() bool { return m.until == nil && c.err() != nil || m.until != nil && errors.Is(c.err(), m.until) }
 
-	processes := []*process{start()}
-	if m.shared {
-		processes = append(processes, start(), start())
+	startAll := func() []*process {
+		if m.shared {
+			return []*process{start(), start(), start()}
+		}
+		return []*process{start()}
 	}
+
+	processes, copies := startAll(), 0
 	for kills := len(processes); kills < m.kills && !over(); kills++ {
 		victim := rng.IntN(len(processes))
 		if rng.IntN(4) == 0 { // the newest, while it opens the store or just after
@@ -270,6 +277,14 @@ func (m killTrial) run(t *testing.T, rng *rand.Rand) *verdict {
 				return c.turns >= turns || over()
 			})
 		}
+		if kills%max(m.kills/10, killsPerCopy) == 0 {
+			for _, p := range processes {
+				kill(p)
+			}
+			m.auditPlainCopy(t, c, path)
+			processes, copies = startAll(), copies+1
+			continue
+		}
 		kill(processes[victim])
 		processes = append(append(processes[:victim], processes[victim+1:]...), start())
 	}
@@ -280,9 +295,42 @@ func (m killTrial) run(t *testing.T, rng *rand.Rand) *verdict {
 
 	l := c.ledger()
 	l.audit(&c.verdict, "after the last kill", path, l.allTold)
-	t.Logf("seed %d: %d kills, %d side effects, %d acknowledged results, %d keys whose work ran without one",
-		*seed, len(c.doomed), len(c.ranBy), len(c.doneBy), len(l.unsettled()))
+	t.Logf("seed %d: %d kills, %d plain copies, %d side effects, %d acknowledged results, %d keys whose work ran without one",
+		*seed, len(c.doomed), copies, len(c.ranBy), len(c.doneBy), len(l.unsettled()))
 	return &c.verdict
+}
+
+// killsPerCopy is the least number of kills from one plain copy to the next.
+const killsPerCopy = 10
+
+// auditPlainCopy copies the file alone, as cp would, while all its processes are dead.
+func (m killTrial) auditPlainCopy(t *testing.T, c *effectChecker, path string) {
+	image, err := os.ReadFile(path)
+	if !errors.Is(err, os.ErrNotExist) { // no process has lived to create it
+		require.NoError(t, err)
+	}
+	if m.spoil != nil {
+		m.spoil(image)
+	}
+	copied := filepath.Join(t.TempDir(), storeName)
+	require.NoError(t, os.WriteFile(copied, image, 0o600))
+	l := c.ledger()
+	if len(image) > 0 {
+		l.auditReadOnly(t, &c.verdict, copied)
+		after, err := os.ReadFile(copied)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(image, after), "a read-only store has changed its file")
+	}
+	l.audit(&c.verdict, "a plain copy", copied, l.allTold)
+	require.NoError(t, os.Remove(copied))
+}
+
+func (l *ledger) auditReadOnly(t *testing.T, v *verdict, path string) {
+	s, err := idemstore.Open(path, &idemstore.Options{ReadOnly: true, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	refused := l.auditAnswers(v, "read-only", func(key string) (idemstore.Record, error) { return s.Get(t.Context(), key) })
+	require.False(t, refused, "a read-only store found damage")
+	require.NoError(t, s.Close())
 }
 
 func TestKills(t *testing.T) {
@@ -304,11 +352,18 @@ func TestKillControls(t *testing.T) {
 			pathOf: func(path string, _ int) string { return path + "-other" },
 		},
 		"the owners' lock files are removed": {until: errTakenOver, shared: true, meddle: removeOwnerFiles},
+		"a plain copy leaves out the log":    {until: errLost, kills: 100, spoil: eraseFrames},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m.kills = cmp.Or(m.kills, 500)
 			require.ErrorIs(t, m.run(t, random(4)).err(), m.until)
 		})
+	}
+}
+
+func eraseFrames(image []byte) {
+	for _, f := range framesIn(image) {
+		clear(image[f.offset:][:blockSize])
 	}
 }
 

@@ -58,6 +58,16 @@ type ledger struct {
 
 func newLedger() *ledger { return &ledger{history: map[string][]fact{}, told: map[string]int{}} }
 
+func (l *ledger) clone() *ledger {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := &ledger{history: map[string][]fact{}, told: maps.Clone(l.told)}
+	for key, facts := range l.history {
+		c.history[key] = slices.Clone(facts)
+	}
+	return c
+}
+
 // intend notes that key is about to pass through facts. It returns the function
 // to call if the store acknowledges the last.
 func (l *ledger) intend(key string, facts ...fact) (acknowledged func()) {

@@ -23,7 +23,7 @@ func TestPowerCutAfterAFailedSync(t *testing.T) {
 					failed = true
 					return syscall.EIO
 				} else if ch.kind.isSync() {
-					f.cut(ch.kind, dropped, reordered, reordered, reordered, torn)
+					f.cutAt(ch, dropped, reordered, reordered, reordered, torn)
 				}
 				return 0
 			})

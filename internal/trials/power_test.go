@@ -37,6 +37,7 @@ type rig struct {
 	rng    *rand.Rand
 	backup *backup
 	cuts   map[changeKind]int
+	events map[event]int // how many of the cuts each had
 	images int
 }
 
@@ -51,7 +52,7 @@ type backup struct {
 func newRig(t *testing.T, shared bool, rng *rand.Rand) *rig {
 	r := &rig{
 		t: t, scratch: mount(t, "tmpfs", ""), disk: newDisk(t), shared: shared,
-		verdict: new(verdict), rng: fork(rng), cuts: map[changeKind]int{},
+		verdict: new(verdict), rng: fork(rng), cuts: map[changeKind]int{}, events: map[event]int{},
 	}
 	r.newStore()
 	return r
@@ -72,6 +73,14 @@ func (r *rig) open(p *process, sweep time.Duration) (client, error) {
 const noSync changeKind = "no sync"
 
 func (r *rig) cutNow() { r.disk.paused(func() { r.cut(noSync, fates...) }) }
+
+// cutAt is cut, at a change that waits for its hook.
+func (r *rig) cutAt(c change, fates ...fate) {
+	if c.event != "" {
+		r.events[c.event]++
+	}
+	r.cut(c.kind, fates...)
+}
 
 // cut audits what a power cut would leave. The disk must be paused.
 func (r *rig) cut(at changeKind, fates ...fate) {
@@ -122,7 +131,7 @@ func (r *rig) backUp(c client) error {
 
 func (r *rig) logCuts() {
 	r.disk.paused(func() {
-		r.t.Logf("seed %d: %d cut points %v, %d files audited", *seed, r.countCuts(), r.cuts, r.images)
+		r.t.Logf("seed %d: %d cut points %v %v, %d files audited", *seed, r.countCuts(), r.cuts, r.events, r.images)
 	})
 }
 
@@ -170,9 +179,9 @@ func (o *outage) watch(processes []*process, fatal func(change) bool) {
 	o.disk.intercept(func(c change) syscall.Errno {
 		if c.kind.isSync() {
 			if *long {
-				o.cut(c.kind, fates...)
+				o.cutAt(c, fates...)
 			} else {
-				o.cut(c.kind, dropped, pick(o.rng, reordered, torn))
+				o.cutAt(c, dropped, pick(o.rng, reordered, torn))
 			}
 			o.syncs.Add(1)
 			for _, p := range processes {
@@ -309,7 +318,12 @@ func TestPowerCuts(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, shared bool) {
 		rng := random(1)
-		newOutage(t, shared, rng).runUntil(rng, sized(1, 500, 3000))
+		o := newOutage(t, shared, rng)
+		o.runUntil(rng, sized(1, 500, 3000))
+		o.disk.intercept(nil)
+		for _, e := range []event{appending, wrapping, checkpointing} {
+			require.NotZero(t, o.events[e], "no cut met the event %q", e)
+		}
 	})
 }
 
