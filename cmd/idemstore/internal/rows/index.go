@@ -3,10 +3,7 @@ package rows
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"hash/maphash"
-	"slices"
-	"strings"
 )
 
 const entriesPerBlock = 1024
@@ -25,6 +22,10 @@ type Index struct {
 	// slots is a hash table with linear probing. A slot holds 1 + an entry's number, or 0 if it is
 	// free. Its length is a power of two, and at least half of it is free.
 	slots []uint32
+
+	// punctuated says of each id field whether some row has a point or a slash in it. Where none has,
+	// most of what a spreadsheet could have made of an id need not be looked for.
+	punctuated [MaxIDFields]bool
 }
 
 type idHash [16]byte
@@ -63,6 +64,9 @@ func (x *Index) Add(row Row, digest []byte) (first bool, err error) {
 	x.blocks[x.size/entriesPerBlock][x.size%entriesPerBlock] = added
 	x.size++
 	x.slots[slot] = uint32(x.size)
+	for i, part := range row.ID {
+		x.punctuated[i] = x.punctuated[i] || isPunctuated(part)
+	}
 	return true, nil
 }
 
@@ -108,73 +112,4 @@ func (x *Index) grow() {
 		reference := number + 1
 		x.slots[x.findSlot(x.entry(reference).id)] = reference
 	}
-}
-
-// An Alteration is an id of the list that looks like a spreadsheet's version of an earlier one.
-type Alteration struct {
-	Line     int
-	ID       ID // as the list has it, such as 7
-	Original ID // as the job knows it, such as 007
-}
-
-// Err returns the [*Error] that refuses the list.
-func (a Alteration) Err() error {
-	return &Error{a.Line, fmt.Errorf("the id %s looks like %s, which this job already has, after a spreadsheet stripped its leading zeros or rounded it; "+
-		"restore the ids, with their column formatted as text, or keep both rows in the list if they are different items",
-		quote(a.ID.String()), quote(a.Original.String()))}
-}
-
-// Altered takes an id that the job has finished. If the list no longer has it, Altered returns the
-// ids in the list that a spreadsheet would have made of it.
-func (x *Index) Altered(finished ID) []Alteration {
-	// Some columns of a composite id may have been formatted as text, so try every combination.
-	versions := []ID{finished}
-	for i, part := range finished {
-		for _, altered := range spreadsheetVersions(part) {
-			for _, version := range versions {
-				if version[i] == part {
-					version = slices.Clone(version)
-					version[i] = altered
-					versions = append(versions, version)
-				}
-			}
-		}
-	}
-	if len(versions) == 1 {
-		return nil
-	}
-	if _, ok := x.Line(finished); ok {
-		return nil
-	}
-	var found []Alteration
-	for _, version := range versions[1:] {
-		if line, ok := x.Line(version); ok {
-			found = append(found, Alteration{line, version, finished})
-		}
-	}
-	return found
-}
-
-// spreadsheetVersions returns what else text can become when it is read as a number and saved.
-func spreadsheetVersions(text string) []string {
-	const keptDigits = 15 // Excel writes zeros in place of the rest
-
-	if strings.ContainsFunc(text, func(r rune) bool { return !isDigit(r) }) {
-		return nil
-	}
-	var versions []string
-	number := strings.TrimLeft(text, "0")
-	if number == "" {
-		number = "0"
-	}
-	if number != text {
-		versions = append(versions, number)
-	}
-	if len(number) > keptDigits {
-		rounded := number[:keptDigits] + strings.Repeat("0", len(number)-keptDigits)
-		if rounded != number {
-			versions = append(versions, rounded)
-		}
-	}
-	return versions
 }
