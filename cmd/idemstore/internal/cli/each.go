@@ -144,10 +144,8 @@ func (e *eachCommand) run(ctx context.Context, path string, args []string) error
 		return err
 	}
 	defer items.close()
-	if items.program != "" && e.settlement() == 0 {
-		if _, err := process.Find(items.program); err != nil {
-			return err
-		}
+	if err := e.checkProgram(items.program); err != nil {
+		return err
 	}
 
 	each := e.newJob(items, period)
@@ -160,6 +158,19 @@ func (e *eachCommand) run(ctx context.Context, path string, args []string) error
 		return e.settle(ctx, each)
 	}
 	return e.runItems(ctx, each)
+}
+
+// checkProgram refuses a job whose every item would fail to start. program is empty if it depends on the item.
+func (e *eachCommand) checkProgram(program string) error {
+	if program == "" || e.settlement() != 0 {
+		return nil
+	}
+	if e.dryRun {
+		warnOfMissingProgram(program)
+		return nil
+	}
+	_, err := process.Find(program)
+	return err
 }
 
 // checkLogPath refuses a log whose lines would spoil a file that the job needs.
@@ -211,10 +222,7 @@ func (e *eachCommand) runItems(ctx context.Context, each job.Each) error {
 	catcher := process.Catch()
 	counts, stopped := each.Run(ctx, store, tracker, catcher.Signals)
 	signals := catcher.Release()
-	closeErr := store.Close()
-	if each.Log != nil {
-		closeErr = cmp.Or(closeErr, each.Log.Close())
-	}
+	closeErr := cmp.Or(store.Close(), each.Log.Close())
 
 	err = cmp.Or(e.summarize(each.Keys, counts, stopped), closeErr)
 	return thenDie(err, signals.Fatal())
@@ -222,16 +230,26 @@ func (e *eachCommand) runItems(ctx context.Context, each job.Each) error {
 
 // prepare does all that comes before the first item, and returns the log if there is to be one.
 func (e *eachCommand) prepare(ctx context.Context, each job.Each, store *idemstore.Store) (*job.Log, error) {
-	if err := each.Prepare(ctx, store); err != nil {
+	if err := e.check(ctx, each, store); err != nil {
 		return nil, err
 	}
-	if err := e.mentionInterruptedPeriods(ctx, each, store); err != nil {
-		return nil, err
+	if !e.accept { // That adds no item, so it starts no job.
+		if err := each.RememberIDFields(ctx, store); err != nil {
+			return nil, err
+		}
 	}
 	if e.logPath == "" {
 		return nil, nil
 	}
 	return job.OpenLog(string(e.logPath))
+}
+
+// check does as much of prepare as changes nothing.
+func (e *eachCommand) check(ctx context.Context, each job.Each, store *idemstore.Store) error {
+	if err := each.Check(ctx, store); err != nil {
+		return err
+	}
+	return e.mentionInterruptedPeriods(ctx, each, store)
 }
 
 // settle catches no signals: each item is settled by one write, so it can be stopped anywhere.
@@ -244,21 +262,19 @@ func (e *eachCommand) settle(ctx context.Context, each job.Each) error {
 	if err != nil {
 		return err
 	}
-	if err := each.Prepare(ctx, store); err != nil {
+	each.Log, err = e.prepare(ctx, each, store)
+	if err != nil {
 		return errors.Join(err, store.Close())
 	}
 	counts, stopped := each.Settle(ctx, store, e.settlement())
-	closeErr := store.Close()
+	closeErr := cmp.Or(store.Close(), each.Log.Close())
 	return cmp.Or(e.summarize(each.Keys, counts, stopped), closeErr)
 }
 
 // preview is a dry run. A nil store is one that has yet to be created.
 func (e *eachCommand) preview(ctx context.Context, each job.Each, store *idemstore.Store, tracker process.Tracker) error {
 	if store != nil {
-		if err := each.Check(ctx, store); err != nil {
-			return err
-		}
-		if err := e.mentionInterruptedPeriods(ctx, each, store); err != nil {
+		if err := e.check(ctx, each, store); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
 
@@ -23,6 +24,13 @@ func previewJob(db *database, fn func(*idemstore.Store, process.Tracker) error) 
 		err = fn(store, tracker)
 	}
 	return cmp.Or(err, store.Close())
+}
+
+// warnOfMissingProgram is for a dry run, which may be made before the program is in place.
+func warnOfMissingProgram(program string) {
+	if _, err := process.Find(program); err != nil {
+		console.Notef("a real run would fail to start: %v", err)
+	}
 }
 
 // noStoreYet is added to a dry run's summary, since a mistyped --db makes everything look new.

@@ -14,6 +14,14 @@ import (
 
 // preview is a dry run. A nil store is one that has yet to be created.
 func (r *runCommand) preview(ctx context.Context, once job.Once, store *idemstore.Store, tracker process.Tracker) error {
+	if store != nil {
+		unsettled, err := once.InterruptedPeriods(ctx, store)
+		if err != nil {
+			return err
+		}
+		defer r.mentionInterruptedPeriods(unsettled)
+	}
+
 	key := quote.Key(once.Identity.Key)
 	if refusal := once.Preview(ctx, store, tracker); refusal != nil {
 		reason, ok := r.describeRefusal(refusal)
@@ -24,9 +32,7 @@ func (r *runCommand) preview(ctx context.Context, once job.Once, store *idemstor
 		return nil
 	}
 
-	if _, err := process.Find(once.Args[0]); err != nil {
-		return err
-	}
+	warnOfMissingProgram(once.Args[0])
 	if _, err := fmt.Fprintln(console.Stdout, quote.Command(once.Args)); err != nil && !process.ReaderGone(err) {
 		return err
 	}

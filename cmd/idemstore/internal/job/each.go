@@ -24,8 +24,8 @@ var ErrHalted = errors.New("halted")
 // many, the oldest have usually ended.
 const maxHeld = 10_000
 
-// Each is a job of one command for each item of a list. Prepare comes before Run and Settle, and
-// Check before their previews.
+// Each is a job of one command for each item of a list. Check comes before Run, Settle and their
+// previews, and RememberIDFields before anything that adds items.
 type Each struct {
 	Keys      ItemKeys
 	Source    Source
@@ -50,11 +50,8 @@ func (e Each) Check(ctx context.Context, store *idemstore.Store) error {
 	return e.Source.compare(ctx, store, e.Keys)
 }
 
-// Prepare is Check, and then records the id fields of a new job.
-func (e Each) Prepare(ctx context.Context, store *idemstore.Store) error {
-	if err := e.Check(ctx, store); err != nil {
-		return err
-	}
+// RememberIDFields records the id fields of a new job.
+func (e Each) RememberIDFields(ctx context.Context, store *idemstore.Store) error {
 	if e.Source.idFields() == nil || e.Source.length() == 0 {
 		return nil
 	}
@@ -239,10 +236,8 @@ func (r *eachRun) finish(t task) {
 	if t.wentWrong() {
 		r.countTowardsHalt()
 	}
-	if r.Log != nil && t.outcome != outcomeSkipped {
-		if err := r.Log.add(t, r.Keys.Key(t.Text)); err != nil {
-			r.stop(err)
-		}
+	if err := r.Log.add(t, r.Keys); err != nil {
+		r.stop(err)
 	}
 	r.tally.add(t)
 }

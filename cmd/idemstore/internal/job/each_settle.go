@@ -73,12 +73,16 @@ func (e Each) Settle(ctx context.Context, store *idemstore.Store, how Settlement
 	}
 	WriteTogether(unsettled, func(it item) {
 		found, err := e.settle(ctx, store, how, it)
-		switch {
-		case err == nil:
-			tally.add(task{item: it, outcome: outcomeDone})
-		case isAboutOneKey(err):
-			tally.add(task{item: it}.refused(found, err))
-		default:
+		if err != nil && !isAboutOneKey(err) {
+			stop(err)
+			return
+		}
+		t := task{item: it, outcome: outcomeDone}
+		if err != nil {
+			t = t.refused(found, err)
+		}
+		tally.add(t)
+		if err := e.Log.add(t, e.Keys); err != nil {
 			stop(err)
 		}
 	})

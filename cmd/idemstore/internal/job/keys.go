@@ -98,9 +98,12 @@ func (k ItemKeys) List(ctx context.Context, store *idemstore.Store, state idemst
 	}
 }
 
-// ResolvedResult returns the result with which to mark a record as done: none, except that an item
-// goes on keeping the text that its key can't hold.
+// ResolvedResult returns the result with which to mark a record as done. That is none, unless its note
+// says whose it is: completion drops the note, so the result has to say it from then on.
 func ResolvedResult(record idemstore.Record) []byte {
+	if string(record.Note) == runNote {
+		return []byte(transcriptHeader)
+	}
 	if len(record.Note) > 0 && strings.HasSuffix(record.Key, idemkey.Join(idemkey.Hash(record.Note))) {
 		return record.Note
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // A Log is a file with a line of JSON for each item that was not skipped. A line is appended in one
-// write, so several processes may share the file.
+// write, so several processes may share the file. A nil Log keeps nothing.
 type Log struct{ file *os.File }
 
 type logLine struct {
@@ -34,8 +34,11 @@ func OpenLog(path string) (*Log, error) {
 	return &Log{file}, nil
 }
 
-func (l *Log) add(t task, key string) error {
-	line := logLine{ID: t.Text, Key: quote.KeyArgument(key), Outcome: t.outcome}
+func (l *Log) add(t task, keys ItemKeys) error {
+	if l == nil || t.outcome == outcomeSkipped {
+		return nil
+	}
+	line := logLine{ID: t.Text, Key: quote.KeyArgument(keys.Key(t.Text)), Outcome: t.outcome}
 	if t.tries > 0 {
 		line.Status = &t.status
 		line.Attempts = t.tries
@@ -49,4 +52,9 @@ func (l *Log) add(t task, key string) error {
 }
 
 // Close closes the file.
-func (l *Log) Close() error { return l.file.Close() }
+func (l *Log) Close() error {
+	if l == nil {
+		return nil
+	}
+	return l.file.Close()
+}
