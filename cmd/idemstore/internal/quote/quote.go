@@ -60,7 +60,7 @@ func ItemArgument(item string) string {
 }
 
 // Item returns an item of a job as people see it, ready to be pasted into a shell.
-func Item(item string) string { return ShellWord(ItemArgument(item)) }
+func Item(item string) string { return readableWord(ItemArgument(item)) }
 
 // Command returns a command as one line for a shell, and harmless to a terminal.
 func Command(args []string) string {
@@ -69,10 +69,18 @@ func Command(args []string) string {
 		if strings.ContainsFunc(arg, func(r rune) bool { return !Printable(r) }) {
 			words[i] = dollarQuoted(arg)
 		} else {
-			words[i] = ShellWord(arg)
+			words[i] = readableWord(arg)
 		}
 	}
 	return strings.Join(words, " ")
+}
+
+// readableWord is ShellWord, except that it leaves an apostrophe as it is where double quotes allow.
+func readableWord(s string) string {
+	if strings.Contains(s, "'") && !strings.ContainsAny(s, "\"$`\\!") {
+		return `"` + s + `"`
+	}
+	return ShellWord(s)
 }
 
 // dollarQuoted returns s in the $'...' of POSIX 2024, which bash, zsh and ksh read too.

@@ -35,3 +35,15 @@ func FuzzKeyArgument(f *testing.F) {
 		require.Equal(t, key, back)
 	})
 }
+
+func TestItem(t *testing.T) {
+	for item, want := range map[string]string{
+		"INV/7":      "INV/7",
+		"O'Brien 2":  `"O'Brien 2"`,
+		"it's $5":    `'it'\''s $5'`,
+		`"A, Inc",7`: `'"A, Inc",7'`,
+		"-5":         "esc:-5",
+	} {
+		assert.Equal(t, want, Item(item))
+	}
+}
