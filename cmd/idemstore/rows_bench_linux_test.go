@@ -9,22 +9,41 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemstore/idemstore/internal/pgtest"
 )
 
 // BenchmarkRows measures a job of a million rows at each stage of its life. Memory is the process's
 // peak resident size, which includes the pages of the store that it has mapped.
 func BenchmarkRows(b *testing.B) {
+	b.Run("file", func(b *testing.B) {
+		benchmarkRows(b, func() string { return "store.db" })
+	})
+	b.Run("postgres", func(b *testing.B) {
+		server, err := pgtest.Start()
+		pgtest.Require(b, err)
+		defer server.Close()
+		benchmarkRows(b, func() string {
+			url, err := server.NewDatabase()
+			require.NoError(b, err)
+			return url
+		})
+	})
+}
+
+func benchmarkRows(b *testing.B, newStore func() string) {
 	rows := 1_000_000
 	if testing.Short() {
 		rows = 2000
 	}
 	for b.Loop() {
 		s := &sandbox{b, b.TempDir()}
+		h := s.host("state", newStore())
 		s.writePayouts("all.csv", rows)
 		s.writePayouts("tenth.csv", rows/10)
 		measure := func(stage, want string, flags ...string) time.Duration {
 			args := append([]string{"each", "--key", "payouts", "--id", "invoice"}, flags...)
-			p := s.idemstore(append(args, "--", "true", "{invoice}", "{amount}")...)
+			p := h.idemstore(append(args, "--", "true", "{invoice}", "{amount}")...)
 			p.Stdout = nil
 			start := time.Now()
 			require.NoError(b, p.Run(), p.out.String())

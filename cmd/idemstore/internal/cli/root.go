@@ -45,6 +45,7 @@ Exit status, unless it is the command's own:
    65  the key belongs to another command or input
    70  an earlier run was interrupted, and nobody knows how far it got
    75  it is running now
+  124  run's --timeout ended the command
   125  idemstore itself failed, or was used wrongly
   126  the command could not be run
   127  the command was not found`,
