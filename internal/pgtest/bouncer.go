@@ -20,6 +20,7 @@ auth_type = md5
 auth_file = %[4]s
 pool_mode = transaction
 max_client_conn = 500
+default_pool_size = 100
 server_round_robin = 1
 server_login_retry = 1
 log_connections = 0
