@@ -111,6 +111,16 @@ func (c *bridgeCall) Start() (finish func(), err error) {
 	return c.store.active.finish, c.store.active.start()
 }
 
+// WorkContext uses a claim that stands for the transaction, and is never written.
+func (c *bridgeCall) WorkContext() (ctx context.Context, end func()) {
+	standIn := &Claim{store: c.store, row: backend.Row{Key: c.key}}
+	return withClaim(c.ctx, standIn), func() {
+		standIn.mu.Lock()
+		defer standIn.mu.Unlock()
+		standIn.endsAs = Completed
+	}
+}
+
 func (c *bridgeCall) Complete(row *backend.Row, result []byte, encodeErr error) (backend.Write, error) {
 	done := c.store.completion(result, encodeErr)
 	return completeAtOnceWrite(row, &c.options, done), done.dropped

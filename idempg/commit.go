@@ -21,13 +21,14 @@ import (
 // A pendingWrite is a write that may need several tries.
 type pendingWrite struct {
 	change
-	next      requestKind
-	alone     bool
-	tries     int   // that were sent as writes
-	failures  int   // tries or reads that failed
-	obstacle  error // why it is not done yet
-	inDoubt   bool  // a try may have been made, or may yet be
-	hasBuried bool  // it has looked for dead owners, which once is enough
+	next        requestKind
+	alone       bool
+	tries       int // that were sent as writes
+	failures    int // tries or reads that failed
+	lastFailure time.Time
+	obstacle    error // why it is not done yet
+	inDoubt     bool  // a try may have been made, or may yet be
+	hasBuried   bool  // it has looked for dead owners, which once is enough
 
 	done   bool
 	result backend.Result
@@ -196,7 +197,11 @@ func (p *pendingWrite) fail(ctx context.Context, reply *reply) (progressed bool)
 	case ctx.Err() != nil:
 	case isTransient(reply.err):
 		p.failures++
+		p.lastFailure = time.Now()
 		p.obstacle = reply.err
+		if p.inDoubt && p.isEnding() {
+			p.next = probing // so as not to bring back a key that has been forgotten since
+		}
 	case reply.shared:
 		p.alone = true
 		return true
@@ -220,8 +225,11 @@ func (db *database) decide(p *pendingWrite, stored *storedRow, held bool) (progr
 	switch {
 	case stored.version() == p.version && p.Action != backend.AddSteps:
 		p.next, p.replaces = updating, p.version
+	case p.inDoubt && p.isEnding() && row.Token != p.Token && db.owner.isCurrent(p.Token.Owner) && db.claims.isIntact(p.Token):
+		return db.inferEnding(p)
 	case !p.holdsFor(&row):
-		return db.refuse(p, &row)
+		p.finish(p.refusal(&row))
+		return true
 	case held && !p.IsForClaim():
 		p.finish(backend.Result{Conflict: true, Row: heldRow(p.Key)})
 		return true
@@ -247,31 +255,32 @@ func (db *database) decide(p *pendingWrite, stored *storedRow, held bool) (progr
 	return p.tries < 2
 }
 
-// refuse finishes a write whose condition does not hold for row. After a try in
-// doubt, the cause may be that very try and what others have done since.
-func (db *database) refuse(p *pendingWrite, row *backend.Row) (progressed bool) {
-	conflict := backend.Result{Conflict: true}
-	if !p.IsForClaim() {
-		conflict.Row = *row
-	}
+// refusal is the result of a write whose condition does not hold for row. After a
+// try in doubt, the cause may be that very try and what others have done since.
+func (p *pendingWrite) refusal(row *backend.Row) backend.Result {
 	switch {
+	case p.IsForClaim():
+		return backend.Result{Conflict: true}
 	case !p.inDoubt, p.Action == backend.Claim, p.If == backend.IfAbsent:
-		p.finish(conflict)
-	case p.If == backend.IfUnchanged && p.Action == backend.Delete && row.State == backend.Absent:
-		p.finish(backend.Result{})
-	case p.If == backend.IfUnchanged:
-		// Deciding again could forget or resolve a later attempt's row as well.
-		p.finish(backend.Result{Err: errKeyMovedOn})
-	case p.Action == backend.AddSteps, p.Content.State == backend.Completed, !db.owner.isCurrent(p.Token.Owner):
-		p.finish(conflict)
-	case db.owner.mayStartWork(p.Token.Owner):
-		// Nobody takes a key from a live owner, so the ending itself let it go.
-		p.finish(backend.Result{})
-	default:
-		p.obstacle = errUnconfirmed
-		return false
+		return backend.Result{Conflict: true, Row: *row}
+	case p.Action == backend.Delete && row.State == backend.Absent:
+		return backend.Result{}
 	}
-	return true
+	// Deciding again could forget or resolve a later attempt's row as well.
+	return backend.Result{Err: errKeyMovedOn}
+}
+
+// inferEnding is for an ending in doubt whose key has moved on. Nobody takes a key
+// from a live owner, so if the server still knows the owner, the ending was made.
+func (db *database) inferEnding(p *pendingWrite) (progressed bool) {
+	if db.owner.mayStartWork(p.Token.Owner) && db.owner.isConfirmedSince(p.lastFailure) && db.claims.isIntact(p.Token) {
+		p.finish(backend.Result{})
+		return true
+	}
+	db.owner.checkSoon()
+	p.next = probing
+	p.obstacle = errUnconfirmed
+	return false
 }
 
 // settleToken notes what has become of the claim that p made or ended.

@@ -72,12 +72,12 @@ func rollBack(tx transaction) {
 func (db *database) completeAndCommit(tx transaction, c change) backend.Result {
 	ctx, cancel := context.WithTimeout(db.life, db.timing.patience())
 	defer cancel()
-	err := db.complete(ctx, tx, &c)
-	if errors.Is(err, sql.ErrNoRows) {
-		return backend.Result{Conflict: true}
-	}
+	made, err := db.complete(ctx, tx, &c)
 	if err != nil {
 		return backend.Result{Err: withoutDeadline(err)}
+	}
+	if !made {
+		return backend.Result{Conflict: true}
 	}
 	err = tx.commit(ctx)
 	if err == nil {
@@ -87,18 +87,17 @@ func (db *database) completeAndCommit(tx transaction, c change) backend.Result {
 	return db.findOutcome(c, withoutDeadline(err))
 }
 
-// complete writes the completion in tx. It returns sql.ErrNoRows if the claim is lost.
-func (db *database) complete(ctx context.Context, tx transaction, c *change) error {
+// complete writes the completion in tx, unless the claim is lost.
+func (db *database) complete(ctx context.Context, tx transaction, c *change) (made bool, err error) {
 	// If the commit never arrives, the server must not keep the key locked for good.
 	limit := max(db.timing.grace, db.timing.attempt(0))
 	if err := tx.exec(ctx, fmt.Sprint("SET LOCAL idle_in_transaction_session_timeout = ", limit.Milliseconds())); err != nil {
-		return err
+		return false, err
 	}
 	if err := db.lockKey(ctx, tx, c.Key, func() error { return nil }); err != nil {
-		return err
+		return false, err
 	}
-	var key []byte
-	return tx.queryRow(ctx, db.txSQL.complete, c.values()...).Scan(&key)
+	return tx.write(ctx, db.txSQL.complete, c.values())
 }
 
 // findOutcome learns whether a commit that returned commitErr was made after all.

@@ -26,6 +26,7 @@ type database struct {
 	claims *claims
 
 	blocked      chan struct{} // has a value if a write has waited long
+	counting     chan struct{} // full while Stats runs
 	transactions sync.Map      // has a txKey for each function of DoTx that is running
 	timeline     atomic.Pointer[string]
 	commits      atomic.Int64
@@ -50,16 +51,17 @@ func openDatabase(ctx context.Context, pool *pgxpool.Pool, s schema, t timing, c
 		return nil, err
 	}
 	db := &database{
-		config:  config,
-		schema:  s,
-		sql:     newStatements(s, config.ReadOnly),
-		txSQL:   newTxStatements(s),
-		timing:  t,
-		conns:   conns,
-		queue:   queue{ready: make(chan struct{}, 1)},
-		owner:   owner{timing: t, check: make(chan struct{}, 1)},
-		claims:  newClaims(),
-		blocked: make(chan struct{}, 1),
+		config:   config,
+		schema:   s,
+		sql:      newStatements(s, config.ReadOnly),
+		txSQL:    newTxStatements(s),
+		timing:   t,
+		conns:    conns,
+		queue:    queue{ready: make(chan struct{}, 1)},
+		owner:    owner{timing: t, check: make(chan struct{}, 1)},
+		claims:   newClaims(),
+		counting: make(chan struct{}, 1),
+		blocked:  make(chan struct{}, 1),
 	}
 	first, err := db.join(ctx)
 	if err != nil {

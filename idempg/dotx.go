@@ -1,6 +1,7 @@
 package idempg
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -22,7 +23,8 @@ import (
 // If fn fails or panics, what it did in tx is undone and the key is not recorded,
 // even if the caller then commits. The one error beside which both stand is
 // [idemstore.ErrResultDropped]. Options, replays and the encoding of the value
-// are as in [idemstore.Do].
+// are as in [idemstore.Do]. If the key itself cannot be written, DoTx may roll
+// all of tx back.
 //
 // Until tx ends, a duplicate gets [idemstore.ErrInProgress], or waits if it has
 // [idemstore.WithWait]. Above READ COMMITTED, a duplicate whose snapshot is older
@@ -74,7 +76,10 @@ func doInTransaction[T any](ctx context.Context, s *idemstore.Store, tx transact
 	}
 	defer call.Answer(&row, nil)
 
-	if v, err = fn(context.WithValue(ctx, workKey{db, key}, k)); err != nil {
+	workCtx, endWork := call.WorkContext()
+	defer endWork()
+	v, err = fn(workCtx)
+	if err != nil {
 		return zero, false, err
 	}
 	result, encodeErr := values.Encode(codec, &v, s.MaxResultSize())
@@ -94,9 +99,8 @@ type keyedTransaction struct {
 	call     bridge.Call
 	identity any // of tx, which may not say once it has ended
 
-	savepoint   string // empty unless one is open
-	finish      func() // tells Shutdown that the call is over; nil if it need not
-	placeholder int64  // the version of the row that holds the key while fn runs
+	savepoint string // empty unless one is open
+	finish    func() // tells Shutdown that the call is over; nil if it need not
 }
 
 // A txKey names a key within one transaction.
@@ -105,23 +109,7 @@ type txKey struct {
 	key         string
 }
 
-// A workKey is the context key under which a function of DoTx finds its call.
-type workKey struct {
-	db  *database
-	key string
-}
-
 var errOwnKey = fmt.Errorf("%w: the call is part of that key's own transaction, and would wait for itself", idemstore.ErrInProgress)
-
-// isOwnTransaction reports whether ctx is that of the function that DoTx is running for key.
-func (db *database) isOwnTransaction(ctx context.Context, key string) bool {
-	k, ok := ctx.Value(workKey{db, key}).(*keyedTransaction)
-	if !ok {
-		return false
-	}
-	current, _ := db.transactions.Load(txKey{k.identity, key})
-	return current == k
-}
 
 // errStaleSnapshot is what the server would say if it could see the row.
 var errStaleSnapshot = &pgconn.PgError{
@@ -137,8 +125,8 @@ func (k *keyedTransaction) take(ctx context.Context) (backend.Row, error) {
 		return heldRow(k.key), errOwnKey
 	}
 	var missed *backend.Version // of the row over which the last write was not made
-	for {
-		stored, err := k.read(ctx)
+	for read := k.firstRead; ; read = k.read {
+		stored, err := read(ctx)
 		if err != nil {
 			return backend.Row{}, err
 		}
@@ -170,10 +158,20 @@ func (k *keyedTransaction) take(ctx context.Context) (backend.Row, error) {
 	}
 }
 
+// firstRead keeps a new key's read out of tx. Under SERIALIZABLE it would lock a
+// page of the index, and transactions on neighbouring keys would fail each other.
+func (k *keyedTransaction) firstRead(ctx context.Context) (storedRow, error) {
+	found, err := k.db.read(ctx, k.key, reading)
+	if err != nil || !found.row.exists {
+		return storedRow{}, err
+	}
+	return k.read(ctx)
+}
+
 // read looks in tx, which sees its own keys. An unfinished row is judged outside,
 // where no old snapshot can hide that its claim has ended.
 func (k *keyedTransaction) read(ctx context.Context) (storedRow, error) {
-	stored, err := queryStoredRow(ctx, k.tx, k.db.txSQL.read, []byte(k.key))
+	stored, err := k.db.readIn(ctx, k.tx, k.key)
 	if err != nil || !stored.needsJudging() {
 		return stored, err
 	}
@@ -204,12 +202,7 @@ func (k *keyedTransaction) lock(ctx context.Context) error {
 		return err
 	}
 	k.savepoint = savepoint
-	return k.db.lockKey(ctx, k.tx, k.key, func() error {
-		if k.db.isOwnTransaction(ctx, k.key) {
-			return errOwnKey
-		}
-		return k.call.Wait()
-	})
+	return k.db.lockKey(ctx, k.tx, k.key, k.call.Wait)
 }
 
 // writePlaceholder takes the row before fn runs, so that a stale snapshot fails
@@ -220,33 +213,29 @@ func (k *keyedTransaction) writePlaceholder(ctx context.Context, stored *storedR
 	write.ExpiresIn = backend.Forever
 	write.KeepSteps = len(write.Content.StepNames) > 0
 	c := newChange(k.db.schema, write)
-	k.placeholder = c.version
 	if stored.expired {
 		c.replaces = stored.version()
 	}
-	statement, args := k.db.txSQL.insert, c.values()
 	if stored.exists {
-		statement, args = k.db.txSQL.update, c.conditionalValues()
+		return k.tx.write(ctx, k.db.txSQL.update, c.conditionalValues())
 	}
-	outcome, err := queryStoredRow(ctx, k.tx, statement, args...)
-	return outcome.exists && outcome.finding == written, err
+	return k.tx.write(ctx, k.db.txSQL.insert, c.values())
 }
 
+// complete releases the savepoint first, which fails if fn has ended or broken tx.
+// From then on only all of tx can be undone.
 func (k *keyedTransaction) complete(ctx context.Context, write backend.Write) error {
-	c := newChange(k.db.schema, write)
-	c.replaces = k.placeholder
-	outcome, err := queryStoredRow(ctx, k.tx, k.db.txSQL.update, c.conditionalValues()...)
-	if err != nil {
-		return err
-	}
-	if !outcome.exists {
-		return errors.New("the function has rolled back or changed the key's row")
-	}
 	if err := k.tx.exec(ctx, "RELEASE SAVEPOINT "+k.savepoint); err != nil {
 		return err
 	}
 	k.savepoint = ""
-	return nil
+	c := newChange(k.db.schema, write)
+	made, err := k.tx.write(ctx, k.db.txSQL.complete, c.values())
+	if made {
+		return nil
+	}
+	rollBack(k.tx)
+	return cmp.Or(err, errors.New("the function has changed the key's row"))
 }
 
 // end undoes whatever has not been completed. If it cannot, it rolls all of tx

@@ -218,6 +218,7 @@ func (db *database) noteTimeline(ctx context.Context, conn *pgx.Conn) {
 		return
 	}
 	if before := db.timeline.Swap(&timeline); before != nil && *before != timeline {
+		db.claims.noteFailover()
 		db.config.Logger.Error("idempg: the server has failed over or been restored; "+
 			"unless replication was synchronous, recent keys may be lost and their work may run again",
 			"old_timeline", *before, "new_timeline", timeline)

@@ -79,6 +79,12 @@ func (o *owner) mayStartWork(id uint64) bool {
 	return ok && current == id
 }
 
+func (o *owner) isConfirmedSince(t time.Time) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.confirmed.After(t)
+}
+
 func (o *owner) checkSoon() { signal(o.check) }
 
 // watch returns a context that also ends when others may soon take id for dead.

@@ -78,9 +78,6 @@ func (db *database) ConfirmClaim(ctx context.Context, key string, token backend.
 // Wait implements [backend.Backend]. It looks again and again: a death sends no
 // notification, and LISTEN does not work behind a pooler.
 func (db *database) Wait(ctx context.Context, key string, seen backend.Version) error {
-	if db.isOwnTransaction(ctx, key) {
-		return errOwnKey
-	}
 	var backoff backoff
 	for {
 		waiting, err := db.isInProgress(ctx, key, seen)

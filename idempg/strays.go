@@ -20,7 +20,9 @@ type claims struct {
 
 	mu         sync.Mutex // guards the fields below
 	lastSerial uint64
-	held       map[backend.Token]struct{}
+	// lastDoubted is the last claim that was made before a failover.
+	lastDoubted uint64
+	held        map[backend.Token]struct{}
 	// harmless has the claims whose echo can be deleted, since it can only have
 	// been written where the key was free. Each has the time it was added.
 	harmless map[backend.Token]time.Time
@@ -72,6 +74,24 @@ func (c *claims) status(token backend.Token) (held, harmless bool) {
 	_, held = c.held[token]
 	_, harmless = c.harmless[token]
 	return held, harmless
+}
+
+// noteFailover allows for a server that has lost its latest writes, and may show
+// claims again that have ended.
+func (c *claims) noteFailover() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastDoubted = c.lastSerial
+	clear(c.harmless)
+	signal(c.suspect)
+}
+
+// isIntact reports whether a claim is held, and no failover can have lost it.
+func (c *claims) isIntact(token backend.Token) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, held := c.held[token]
+	return held && token.Serial > c.lastDoubted
 }
 
 func (c *claims) anyHeld() bool {

@@ -3,6 +3,7 @@ package idempg
 import (
 	"context"
 	"database/sql"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
@@ -16,6 +17,8 @@ import (
 // the caller's own, so they take and return only plain values.
 type transaction interface {
 	exec(ctx context.Context, sql string) error
+	// write reports whether the statement wrote or returned a row.
+	write(ctx context.Context, sql string, args []any) (made bool, err error)
 	queryRow(ctx context.Context, sql string, args ...any) pgx.Row
 	commit(ctx context.Context) error
 	rollback(ctx context.Context)
@@ -28,6 +31,11 @@ type pgxTransaction struct{ pgx.Tx }
 func (t pgxTransaction) exec(ctx context.Context, sql string) error {
 	_, err := t.Exec(ctx, sql)
 	return err
+}
+
+func (t pgxTransaction) write(ctx context.Context, sql string, args []any) (bool, error) {
+	tag, err := t.Exec(ctx, sql, args...)
+	return err == nil && tag.RowsAffected() > 0, err
 }
 
 func (t pgxTransaction) queryRow(ctx context.Context, sql string, args ...any) pgx.Row {
@@ -52,6 +60,15 @@ func (t sqlTransaction) exec(ctx context.Context, sql string) error {
 	return err
 }
 
+func (t sqlTransaction) write(ctx context.Context, sql string, args []any) (bool, error) {
+	result, err := t.ExecContext(ctx, sql, args...)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
+}
+
 func (t sqlTransaction) queryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	return t.QueryRowContext(ctx, sql, args...)
 }
@@ -69,20 +86,41 @@ type txStatements struct {
 
 func newTxStatements(s schema) txStatements {
 	return txStatements{
-		read:     s.qualify(`SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = $1::bytea`),
-		insert:   s.qualify(insertSQL(oneRow(writeFields...), "$1::bytea")),
+		read: s.qualify(`
+			SELECT encode(key, 'hex'), version, owner, claim, state, ttl_ns, attempts, started_at, expires_at, now,
+				encode(fingerprint, 'hex'), encode(note, 'hex'), encode(result, 'hex'), result_dropped,
+				encode(step_names, 'hex'), finding
+			FROM (SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = $1::bytea) k`),
+		insert: s.qualify(`
+			INSERT INTO {schema}.keys (key, ` + storedColumns + `)
+			SELECT w.key, ` + writtenValues + ` FROM ` + oneRow(writeFields...) + `
+			WHERE pg_try_advisory_xact_lock(w.lock) ON CONFLICT (key) DO NOTHING`),
 		update:   s.qualify(updateSQL),
 		complete: s.qualify(completeSQL(oneRow(writeFields...))),
 	}
 }
 
-// queryStoredRow returns the zero row if the statement returns none.
-func queryStoredRow(ctx context.Context, tx transaction, statement string, args ...any) (storedRow, error) {
-	stored, err := scanRow(tx.queryRow(ctx, statement, args...))
+// readIn returns key's row as tx sees it, or the zero row.
+func (db *database) readIn(ctx context.Context, tx transaction, key string) (storedRow, error) {
+	stored, err := scanRow(hexRow{tx.queryRow(ctx, db.txSQL.read, []byte(key))})
 	if errors.Is(err, sql.ErrNoRows) { // pgx's own matches it too
 		return storedRow{}, nil
 	}
 	return stored, errors.Join(err, stored.damage)
+}
+
+// A hexRow has its bytes in hexadecimal. The caller's driver may get rows as text,
+// and pgx cannot read bytea so unless the setting bytea_output has its default.
+type hexRow struct{ pgx.Row }
+
+func (r hexRow) Scan(targets ...any) error {
+	err := r.Row.Scan(targets...)
+	for _, target := range targets {
+		if data, isBytes := target.(*[]byte); isBytes && err == nil {
+			*data, err = hex.AppendDecode(nil, *data)
+		}
+	}
+	return err
 }
 
 // A lockOutcome is the answer of [tryLockSQL].

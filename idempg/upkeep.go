@@ -56,8 +56,8 @@ func (db *database) count(ctx context.Context, failures int, sql string, args ..
 	return n, err
 }
 
-// Stats implements [backend.Backend]. Counting reads a whole index, so it has no
-// time limit but ctx.
+// Stats implements [backend.Backend]. Counting reads every key, so it has no time
+// limit but ctx, and calls take turns in order to leave the lanes their connections.
 func (db *database) Stats(ctx context.Context) (backend.Stats, error) {
 	sql := ownTag + db.schema.qualify(`
 		WITH unfinished AS MATERIALIZED (
@@ -70,13 +70,20 @@ func (db *database) Stats(ctx context.Context) (backend.Stats, error) {
 				FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 				WHERE n.nspname = convert_from($1::bytea, 'UTF8')::name AND c.relname IN ('keys', 'steps'))
 		FROM unfinished`)
+	select {
+	case db.counting <- struct{}{}:
+		defer func() { <-db.counting }()
+	case <-ctx.Done():
+		return backend.Stats{}, ctx.Err()
+	}
+	allowScan := query{sql: ownTag + "SELECT set_config('enable_seqscan', 'on', true)"}
 	var stats backend.Stats
 	err := db.retry(ctx, func(int) error {
 		db.buryDeadOwners(ctx)
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(db.open, cancel)()
-		return db.conns.transact(ctx, query{sql, []any{[]byte(db.schema.name)}, func(row pgx.Row) error {
+		return db.conns.transact(ctx, allowScan, query{sql, []any{[]byte(db.schema.name)}, func(row pgx.Row) error {
 			return row.Scan(&stats.InProgress, &stats.Interrupted, &stats.Aborted, &stats.Completed, &stats.Size)
 		}})
 	})

@@ -58,6 +58,9 @@ type Call interface {
 	// Start is called before the caller's function runs. It fails if the store
 	// takes no new work. Otherwise Shutdown waits until finish is called.
 	Start() (finish func(), err error)
+	// WorkContext returns the context for the caller's function. Until end is called,
+	// a call with that context refuses to wait for the key.
+	WorkContext() (ctx context.Context, end func())
 	// Complete returns the write that takes row straight to Completed, and why the
 	// result is dropped, if it is.
 	Complete(row *backend.Row, result []byte, encodeErr error) (write backend.Write, dropped error)
