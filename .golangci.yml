@@ -29,11 +29,14 @@ linters:
             - github.com/idemstore/idemstore/internal/backend
             - github.com/idemstore/idemstore/internal/bridge
             - github.com/idemstore/idemstore/internal/doubt
+            - github.com/idemstore/idemstore/internal/drain
             - github.com/idemstore/idemstore/internal/group
+            - github.com/idemstore/idemstore/internal/rounds
             - github.com/idemstore/idemstore/internal/storeerr
             - github.com/idemstore/idemstore/internal/supervise
             - github.com/idemstore/idemstore/internal/userdata
             - github.com/idemstore/idemstore/internal/values
+            - github.com/idemstore/idemstore/internal/waitline
         # Nor do they know a file or SQL.
         rules-without-io:
           list-mode: lax

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"iter"
 	"time"
+
+	"github.com/idemstore/idemstore/internal/rounds"
+	"github.com/idemstore/idemstore/internal/supervise"
 )
 
 // A Batch describes a job that does each of many items once, however often it
@@ -82,5 +85,8 @@ func (b Batch[T]) Run(ctx context.Context, s *Store, items iter.Seq2[T, error]) 
 	}
 	b.Workers = cmp.Or(b.Workers, 1)
 	b.TTL = cmp.Or(b.TTL, Forever)
-	return newBatchRun(ctx, s, b).run(ctx, items)
+	job := &batchJob[T]{ctx: ctx, batch: b, store: s, group: supervise.NewGroup(ctx)}
+	config := rounds.Config{Group: job.group, Workers: b.Workers, Window: b.Workers + b.Ahead, Logger: s.opts.Logger}
+	err := rounds.Run(job, job.tasks(items), config)
+	return job.counts, err
 }

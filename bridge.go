@@ -108,7 +108,10 @@ func (c *bridgeCall) Start() (finish func(), err error) {
 	if c.store.opts.ReadOnly {
 		return nil, ErrReadOnly
 	}
-	return c.store.active.finish, c.store.active.start()
+	if !c.store.active.Start() {
+		return nil, errShuttingDown
+	}
+	return c.store.active.Finish, nil
 }
 
 // WorkContext uses a claim that stands for the transaction, and is never written.

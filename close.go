@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 )
 
 // Close waits for the commits under way, releases waiters with [ErrClosed] and
@@ -35,7 +34,7 @@ func (s *Store) checkOpen(ctx context.Context) error {
 // closes all the same, and returns ctx's error with the number of claims that this
 // interrupted.
 func (s *Store) Shutdown(ctx context.Context) error {
-	drained := s.active.drain()
+	drained := s.active.Drain()
 	select {
 	case <-drained:
 	case <-s.closing:
@@ -53,54 +52,3 @@ func (s *Store) Shutdown(ctx context.Context) error {
 }
 
 var errShuttingDown = fmt.Errorf("%w to new work: it is shutting down", ErrClosed)
-
-// activeWork counts what Shutdown waits for: claims, their waiters, and keyed transactions.
-type activeWork struct {
-	mu      sync.Mutex
-	count   int
-	drained chan struct{} // nil until Shutdown; closed once count is zero
-}
-
-func (w *activeWork) start() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.drained != nil {
-		return errShuttingDown
-	}
-	w.count++
-	return nil
-}
-
-// join is start for a call that depends on work under way, and so is let in during
-// Shutdown. It reports false if no such work is left.
-func (w *activeWork) join() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.count == 0 {
-		return false
-	}
-	w.count++
-	return true
-}
-
-func (w *activeWork) finish() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.count--
-	if w.drained != nil && w.count == 0 {
-		close(w.drained)
-	}
-}
-
-// drain refuses new work, and returns a channel that is closed when none is left.
-func (w *activeWork) drain() <-chan struct{} {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.drained == nil {
-		w.drained = make(chan struct{})
-		if w.count == 0 {
-			close(w.drained)
-		}
-	}
-	return w.drained
-}

@@ -3,6 +3,8 @@ package idemstore
 import (
 	"hash/maphash"
 	"sync"
+
+	"github.com/idemstore/idemstore/internal/drain"
 )
 
 // keyLocks says which keys this store is working on, and wakes their waiters.
@@ -11,7 +13,7 @@ import (
 // write is durable or, for a claim, until its ending is. So a store has one write
 // at a time under way for a key. The back end alone says what state a key is in.
 //
-// A stripe's mutex guards its maps and all that is in them. It is never held
+// A stripe's mutex guards its map and all that is in it. It is never held
 // across a commit or the caller's work, so one key cannot delay another.
 type keyLocks struct {
 	seed    maphash.Seed
@@ -22,7 +24,6 @@ type stripe struct {
 	mu           sync.Mutex
 	reservations map[string]*reservation
 	peak         int // the most that reservations has held
-	lines        map[string]*waitLine
 }
 
 func (l *keyLocks) stripe(key string) *stripe {
@@ -42,8 +43,8 @@ const (
 type reservation struct {
 	stripe  *stripe
 	key     string
-	claim   *Claim      // nil if it is not for a claim
-	active  *activeWork // counts it, if it is for a claim or a transaction
+	claim   *Claim         // nil if it is not for a claim
+	active  *drain.Counter // counts it, if it is for a claim or a transaction
 	phase   phase
 	changed chan struct{} // made for the first who waits
 }
@@ -63,10 +64,8 @@ func (l *keyLocks) reserve(r *reservation) (*rival, error) {
 	if other := s.rivalLocked(r.key); other != nil {
 		return other, nil
 	}
-	if r.active != nil {
-		if err := r.active.start(); err != nil {
-			return nil, err
-		}
+	if r.active != nil && !r.active.Start() {
+		return nil, errShuttingDown
 	}
 	if s.reservations == nil {
 		s.reservations = map[string]*reservation{}
@@ -131,7 +130,7 @@ func (r *reservation) release() {
 	}
 	r.wakeLocked()
 	if r.active != nil {
-		r.active.finish()
+		r.active.Finish()
 	}
 }
 
@@ -139,45 +138,5 @@ func (r *reservation) wakeLocked() {
 	if r.changed != nil {
 		close(r.changed)
 		r.changed = nil
-	}
-}
-
-// A waitLine queues the calls that wait for one key's claim to end. Only the
-// first in line watches the key, so an abort wakes one of them and not all.
-type waitLine struct {
-	first     chan struct{} // full while some call is first in line
-	dismissed chan struct{} // closed once the key has an answer for them all
-	members   int
-}
-
-func (l *keyLocks) joinLine(key string) *waitLine {
-	s := l.stripe(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	line := s.lines[key]
-	if line == nil {
-		if s.lines == nil {
-			s.lines = map[string]*waitLine{}
-		}
-		line = &waitLine{first: make(chan struct{}, 1), dismissed: make(chan struct{})}
-		s.lines[key] = line
-	}
-	line.members++
-	return line
-}
-
-// leaveLine takes a call out of line. If dismiss is set, the others leave too.
-func (l *keyLocks) leaveLine(key string, line *waitLine, dismiss bool) {
-	s := l.stripe(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	line.members--
-	if s.lines[key] != line || !dismiss && line.members > 0 {
-		return
-	}
-	close(line.dismissed)
-	delete(s.lines, key)
-	if len(s.lines) == 0 {
-		s.lines = nil
 	}
 }

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/idemstore/idemstore/internal/backend"
+	"github.com/idemstore/idemstore/internal/drain"
 	"github.com/idemstore/idemstore/internal/userdata"
+	"github.com/idemstore/idemstore/internal/waitline"
 )
 
 // A Store remembers which keys' work has been done. It is safe for concurrent use.
@@ -19,7 +21,8 @@ type Store struct {
 	remote   backend.Remote  // nil unless the back end is one
 	data     *userdata.Space // nil unless the back end keeps the caller's data
 	locks    keyLocks
-	active   activeWork
+	waiters  waitline.Lines
+	active   drain.Counter // what Shutdown waits for: claims, their waiters, and keyed transactions
 	sweeper  sweeper
 	counters counters
 
@@ -47,7 +50,8 @@ func newStore(opts *Options, open func(backend.Config) (backend.Backend, error))
 	if checked.Observer != nil {
 		config.OnCommit = s.observeCommit
 	}
-	if s.backend, err = open(config); err != nil {
+	s.backend, err = open(config)
+	if err != nil {
 		return nil, err
 	}
 	s.remote, _ = s.backend.(backend.Remote)
@@ -95,13 +99,14 @@ func (s *Store) begin(ctx context.Context, key string, options *beginOptions) (*
 // tryClaim claims key, or returns the row that stands in the way.
 func (s *Store) tryClaim(ctx context.Context, key string, options *beginOptions) (*Claim, backend.Row, error) {
 	row, guessed, err := s.firstLook(ctx, key, options)
-	for ; err == nil; guessed = false {
+	for err == nil {
 		if refusal := checkClaimable(&row, options); refusal != nil {
 			return nil, row, refusal
 		}
 		claim := s.newClaim(&row, options)
 		write := claimWrite(&row, options)
-		switch result := s.reserveAndCommit(ctx, &claim.reservation, &write); {
+		result := s.reserveAndCommit(ctx, &claim.reservation, &write)
+		switch {
 		case result.Err == nil && !result.Conflict:
 			claim.grant(&write, &result)
 			return claim, claim.row, nil
@@ -110,6 +115,7 @@ func (s *Store) tryClaim(ctx context.Context, key string, options *beginOptions)
 		default:
 			row, err = result.Row, result.Err
 		}
+		guessed = false
 	}
 	return nil, backend.Row{}, err
 }

@@ -26,23 +26,20 @@ func (s *Store) attempt(ctx context.Context, key string, wait bool, try func() (
 func (s *Store) waitInLine(ctx context.Context, key string, try func() (backend.Row, error)) (row backend.Row, err error) {
 	// Shutdown waits for a claim that runs here, so its waiters get their replay too.
 	holder := s.locks.holder(key)
-	if holder != nil && holder.phase == working && s.active.join() {
-		defer s.active.finish()
+	if holder != nil && holder.phase == working && s.active.Join() {
+		defer s.active.Finish()
 	}
-	line := s.locks.joinLine(key)
+	place := s.waiters.Join(key)
 	defer func() {
 		settled := row.State == backend.Completed || row.State == backend.Interrupted
-		s.locks.leaveLine(key, line, settled && err != nil)
+		place.Leave(settled && err != nil)
 	}()
-	select {
-	case line.first <- struct{}{}:
-		defer func() { <-line.first }()
-	case <-line.dismissed:
+	dismissed, err := place.AwaitTurn(ctx, s.closing)
+	if err != nil {
+		return backend.Row{}, err
+	}
+	if dismissed {
 		return try()
-	case <-ctx.Done():
-		return backend.Row{}, ctx.Err()
-	case <-s.closing:
-		return backend.Row{}, ErrClosed
 	}
 	for {
 		row, err = try()

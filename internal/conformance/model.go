@@ -233,7 +233,8 @@ func (m *model) step(t *rapid.T) {
 func (m *model) forget(t *rapid.T) {
 	key := drawKey(t)
 	err := m.drawStore(t).Forget(bg, key)
-	switch r := m.records[key]; {
+	r := m.records[key]
+	switch {
 	case r == nil:
 		require.ErrorIs(t, err, idemstore.ErrNotFound)
 	case r.claim != nil:
@@ -248,7 +249,8 @@ func (m *model) resolve(t *rapid.T) {
 	key := drawKey(t)
 	result := []byte(drawValue(t))
 	err := m.drawStore(t).Resolve(bg, key, result)
-	switch r := m.records[key]; {
+	r := m.records[key]
+	switch {
 	case r == nil:
 		require.ErrorIs(t, err, idemstore.ErrNotFound)
 	case r.claim != nil:
