@@ -32,7 +32,7 @@ func init() {
 func (c *Claim) hasStepInDoubt() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.steps.inDoubt()
+	return c.completionFailed || c.steps.inDoubt()
 }
 
 func (c *Claim) completeWith(result []byte, commit func(backend.Backend, backend.Write) backend.Result) error {

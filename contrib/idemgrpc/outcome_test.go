@@ -102,6 +102,10 @@ func TestAFailureInDoubtLeavesTheKeyInterrupted(t *testing.T) {
 		"step, then a final code": failAfterLostStep(declined(t).Err()),
 		"step, then a release":    failAfterLostStep(status.Error(codes.PermissionDenied, "")),
 		"step, then NotDone":      failAfterLostStep(idemstore.NotDone(io.EOF)),
+		"a completion that failed": func(ctx context.Context) (*paypb.Receipt, error) {
+			_, err := idemstore.CompleteTx(idemgrpc.ClaimFrom(ctx), func(tx *idemstore.Tx) (int, error) { return 0, tx.Put("", nil) })
+			return nil, err
+		},
 		"abandoned by the handler": func(ctx context.Context) (*paypb.Receipt, error) {
 			return nil, errors.Join(io.EOF, idemgrpc.ClaimFrom(ctx).Abandon())
 		},

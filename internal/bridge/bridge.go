@@ -31,7 +31,7 @@ var Change func(ctx context.Context, store any, key string,
 var WithClaim func(ctx context.Context, claim any) context.Context
 
 // HasStepInDoubt reports whether a step of a claim is running, or has ended with
-// no outcome on record.
+// no outcome on record. A completion that could not be recorded counts as one.
 var HasStepInDoubt func(claim any) bool
 
 // CompleteWith completes a claim, and has commit make the write in place of the
