@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"path/filepath"
 	"strconv"
 	"syscall"
 )
@@ -26,6 +27,19 @@ func serverAccount() (account, error) {
 	uid, uidErr := strconv.ParseUint(nobody.Uid, 10, 32)
 	gid, gidErr := strconv.ParseUint(nobody.Gid, 10, 32)
 	return account{&syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}, errors.Join(uidErr, gidErr)
+}
+
+// tempDir returns a folder for temporary files that the account can reach. Root's
+// own may be inside a private one.
+func (a account) tempDir() string {
+	const othersMayEnter = 0o001
+	for dir := os.TempDir(); a.credential != nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		info, err := os.Stat(dir)
+		if err == nil && info.Mode()&othersMayEnter == 0 {
+			return "/tmp"
+		}
+	}
+	return os.TempDir()
 }
 
 func (a account) own(path string) error {

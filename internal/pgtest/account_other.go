@@ -2,12 +2,17 @@
 
 package pgtest
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
 // An account is who runs the servers: here, always the current user.
 type account struct{}
 
 func serverAccount() (account, error) { return account{}, nil }
+
+func (account) tempDir() string { return os.TempDir() }
 
 func (account) own(string) error { return nil }
 

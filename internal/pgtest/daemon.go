@@ -44,7 +44,7 @@ func newDaemon(password string) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "pgtest")
+	dir, err := os.MkdirTemp(owner.tempDir(), "pgtest")
 	if err != nil {
 		return nil, err
 	}
