@@ -1,5 +1,6 @@
 // Bench compares idemstore with the stores that people would use instead, and,
-// with -ageing, with itself as it grows and ages. It writes Markdown tables and a
+// with -ageing, with itself as it grows and ages. With -postgres it compares idempg
+// with hand-written SQL, on a scratch server. It writes Markdown tables and a
 // chart. It runs on Linux, and needs cgo for SQLite and redis-server for Redis.
 package main
 
@@ -22,6 +23,7 @@ import (
 
 type config struct {
 	ageing     bool
+	postgres   bool
 	records    int
 	duration   time.Duration
 	repeats    int
@@ -50,7 +52,7 @@ func main() {
 }
 
 func parseFlags(args []string) (cfg config, err error) {
-	var storeNames, workloadNames, scenarioNames []string
+	var storeNames, workloadNames, scenarioNames, postgresNames []string
 	for _, k := range kinds {
 		storeNames = append(storeNames, k.name)
 	}
@@ -63,16 +65,21 @@ func parseFlags(args []string) (cfg config, err error) {
 	for _, s := range scenarios {
 		scenarioNames = append(scenarioNames, s.name)
 	}
+	for _, w := range postgresWorkloads {
+		postgresNames = append(postgresNames, w.name)
+	}
 
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	flags.BoolVar(&cfg.ageing, "ageing", false, "measure idemstore against itself as it grows and ages")
+	flags.BoolVar(&cfg.postgres, "postgres", false, "compare idempg with hand-written SQL, on a scratch PostgreSQL server")
 	flags.IntVar(&cfg.records, "records", 1_000_000, "records stored first")
 	flags.DurationVar(&cfg.duration, "duration", 0, "length of a full turn (default 2s, or 1s with -ageing)")
 	flags.IntVar(&cfg.repeats, "repeats", 5, "turns for each store and workload")
 	flags.IntVar(&cfg.sharers, "sharers", 100, "processes in the workload share-crowd")
 	stores := flags.String("stores", "", "comma-separated `list` from "+strings.Join(storeNames, ",")+" (default all)")
 	work := flags.String("workloads", "", "comma-separated `list` from "+strings.Join(workloadNames, ",")+
-		"\nor with -ageing from "+strings.Join(scenarioNames, ",")+" (default all)")
+		"\nor with -ageing from "+strings.Join(scenarioNames, ",")+
+		"\nor with -postgres from "+strings.Join(postgresNames, ",")+" (default all)")
 	flags.StringVar(&cfg.dir, "dir", os.TempDir(), "scratch `folder`, on the disk to be measured")
 	flags.StringVar(&cfg.out, "out", "results", "`folder` for the tables and the chart")
 	flags.StringVar(&cfg.cpuProfile, "cpuprofile", "", "write a CPU profile of idemstore's measured turns to `file`;\npick one kind with pprof's -tagfocus=workload=NAME")
@@ -94,6 +101,10 @@ func parseFlags(args []string) (cfg config, err error) {
 		return cfg, errors.New("-sharers must be at least 2")
 	case cfg.ageing && *stores != "":
 		return cfg, errors.New("-ageing measures only idemstore, so it takes no -stores")
+	case cfg.postgres && (cfg.ageing || *stores != "" || cfg.dir != os.TempDir()):
+		return cfg, errors.New("-postgres takes no -ageing, -stores or -dir; TMPDIR chooses the server's disk")
+	case cfg.postgres:
+		workloadNames = postgresNames
 	case cfg.ageing:
 		workloadNames = scenarioNames
 	}
@@ -148,6 +159,9 @@ func run(ctx context.Context, cfg config, stdout, progress io.Writer) (err error
 	measure, name := r.compare, "comparison.md"
 	if cfg.ageing {
 		measure, name = r.age, "ageing.md"
+	}
+	if cfg.postgres {
+		measure, name = r.comparePostgres, "postgres.md"
 	}
 	var report report
 	if err := measure(ctx, &report); err != nil {
