@@ -44,7 +44,6 @@ func bodyDigests(r *http.Request, body spool.Content, o *Options) (digests, erro
 		return sent, err
 	}
 	content, err := inflate(body, o)
-	defer content.Close()
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case tooLarge:
@@ -55,6 +54,7 @@ func bodyDigests(r *http.Request, body spool.Content, o *Options) (digests, erro
 	case err != nil: // the stream is damaged
 		return sent, nil
 	}
+	defer content.Close()
 	inflated, err := contentDigests(contentType, content, o.IgnoreFields)
 	return digests{normal: inflated.normal, literal: sent.literal}, err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"io"
 	"maps"
 	"mime"
@@ -34,7 +35,7 @@ func multipartDigests(mediaType, boundary string, body io.Reader, depth int) (di
 	)
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) { // the closing boundary; see newPartReader
 			break
 		}
 		if err != nil {

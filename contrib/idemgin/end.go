@@ -14,7 +14,7 @@ import (
 // watchForEnd does nothing if outer middleware hides gin's writer. An answer without a body is then
 // never seen, and its key becomes interrupted.
 func watchForEnd(c *gin.Context, above *writer) {
-	slot := serverWriterIn(above.ResponseWriter)
+	slot := serverWriterIn(above.ResponseWriter) //nolint:bodyclose // it takes *http.ResponseWriter for *http.Response
 	if slot != nil {
 		*slot = &watcher{ResponseWriter: *slot, slot: slot, c: c, above: above}
 	}

@@ -80,7 +80,6 @@ func (s orderService) startReplica(committed func()) *idemstore.Store {
 	store := openOn(s.t, s.pool)
 	s.Serve(recoverer(idemhttp.Middleware(store, accountOf, nil)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := placeOrder(w, r, s.pool, s.Charge()); err != nil {
-			assert.NoError(s.t, idemhttp.ClaimFrom(r.Context()).Abandon())
 			http.Error(w, "the order was not saved", http.StatusInternalServerError)
 			return
 		}

@@ -29,11 +29,14 @@ func Of(data []byte) Content {
 }
 
 // Read reads source to its end. Where no file can be made, as on a read-only file system, it tells
-// noFile why and keeps everything in memory.
+// noFile why and keeps everything in memory. After an error there is nothing to close.
 func Read(source io.Reader, noFile func(error)) (Content, error) {
 	head, err := io.ReadAll(io.LimitReader(source, MaxInMemory+1))
-	if err != nil || len(head) <= MaxInMemory {
-		return Of(head), err
+	if err != nil {
+		return Content{}, err
+	}
+	if len(head) <= MaxInMemory {
+		return Of(head), nil
 	}
 	whole := io.MultiReader(bytes.NewReader(head), source)
 	file, err := createNameless()
