@@ -11,7 +11,7 @@ import (
 
 // InterruptedPeriods returns the names of the job's other periods that have interrupted items, in order.
 func (e Each) InterruptedPeriods(ctx context.Context, store *idemstore.Store) ([]string, error) {
-	if e.Keys.Period == "" || isKnownToLack(ctx, store, idemstore.Interrupted) {
+	if e.Keys.Period == "" {
 		return nil, nil
 	}
 	periods := map[string]bool{}

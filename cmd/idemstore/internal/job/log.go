@@ -45,7 +45,9 @@ func (l *Log) add(t task, keys ItemKeys) error {
 		line.StartedAt = t.startedAt.UTC()
 		line.Seconds = new(float64(t.endedAt.Sub(t.startedAt).Microseconds()) / 1e6)
 	}
-	if err := json.NewEncoder(l.file).Encode(line); err != nil {
+	encoder := json.NewEncoder(l.file)
+	encoder.SetEscapeHTML(false) // so that grep finds an id as it was written
+	if err := encoder.Encode(line); err != nil {
 		return fmt.Errorf("the log lacks %s, whose outcome is %s: %w", t.Item, t.outcome, err)
 	}
 	return nil

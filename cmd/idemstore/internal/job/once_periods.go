@@ -24,7 +24,7 @@ func (o Once) InterruptedPeriods(ctx context.Context, store *idemstore.Store) ([
 
 func (o Once) otherPeriods(ctx context.Context, store *idemstore.Store, state idemstore.State) ([]string, error) {
 	own := o.Retention.Period.Name
-	if own == "" || isKnownToLack(ctx, store, state) {
+	if own == "" {
 		return nil, nil
 	}
 	prefix := strings.TrimSuffix(o.Identity.Key, own)

@@ -1,17 +1,13 @@
 package job
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/idemkey"
-	"github.com/idemstore/idemstore/internal/backend"
-	"github.com/idemstore/idemstore/internal/bridge"
 )
 
 // periodName matches the name of any period.
@@ -63,20 +59,6 @@ func (p Period) lastCatchUp() time.Time { return p.End.Add(CatchUpDays * day) }
 
 // MayBeForgotten reports whether the period is so old that it could have run and left no record.
 func (p Period) MayBeForgotten(now time.Time) bool { return p.Name != "" && now.After(p.lastCatchUp()) }
-
-// isKnownToLack reports whether the store has no key that is in a state, which is InProgress or
-// Interrupted, if that is quick to tell. A file keeps counts, while its List reads every record.
-func isKnownToLack(ctx context.Context, store *idemstore.Store, state idemstore.State) bool {
-	if _, isRemote := bridge.BackendOf(store).(backend.Remote); isRemote {
-		return false
-	}
-	stats, err := store.Stats(ctx)
-	count := stats.Interrupted
-	if state == idemstore.InProgress {
-		count = stats.InProgress
-	}
-	return err == nil && count == 0
-}
 
 // meansUTC matches the values of TZ for which UTC is the right answer: none, the system's zone where
 // it has none, the name, and a POSIX rule with no offset and no summer time.
