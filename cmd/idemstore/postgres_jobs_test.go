@@ -32,7 +32,7 @@ func TestJobScriptsOnPostgres(t *testing.T) {
 func (h host) query(sql string) string {
 	conn, err := pgx.Connect(h.Context(), strings.Split(h.url, "&grace=")[0])
 	require.NoError(h, err)
-	defer conn.Close(h.Context())
+	defer func() { require.NoError(h, conn.Close(h.Context())) }()
 	var value string
 	require.NoError(h, conn.QueryRow(h.Context(), sql).Scan(&value))
 	return value

@@ -62,13 +62,13 @@ func (f *listFlags) open(path string, args []string, name string, quiet bool) (o
 
 func (f *listFlags) openLines(path string, args []string, name string, quiet bool) (openList, error) {
 	template := list.NewTemplate(args, cmp.Or(string(f.placeholder), list.Placeholder))
-	opened := openList{jobPrefix: job.JobPrefix(name)}
+	opened := openList{jobPrefix: job.NamedPrefix(name)}
 	if name == "" {
 		dir, err := job.KeyFolder(name)
 		if err != nil {
 			return openList{}, err
 		}
-		opened.jobPrefix = job.DefaultJobPrefix(dir, template)
+		opened.jobPrefix = job.DefaultPrefix(dir, template)
 	}
 	if program, ok := template.Program(); ok {
 		opened.program = program
@@ -113,7 +113,7 @@ func (f *listFlags) openRows(path string, args []string, name string) (openList,
 		return openList{}, err
 	}
 
-	opened := openList{source: source, jobPrefix: job.JobPrefix(name), close: file.Close}
+	opened := openList{source: source, jobPrefix: job.NamedPrefix(name), close: file.Close}
 	if program, ok := template.Program(); ok {
 		opened.program = program
 	}

@@ -38,7 +38,7 @@ func (f *jobFlags) check() error {
 
 func (f *jobFlags) keys() (job.ItemKeys, error) {
 	period, err := f.periods.period(time.Now())
-	return job.ItemKeys{Job: job.JobPrefix(f.name.String()), Period: period.Name}, err
+	return job.ItemKeys{Job: job.NamedPrefix(f.name.String()), Period: period.Name}, err
 }
 
 // A target is a key that forget or resolve acts on.
@@ -166,7 +166,7 @@ func (s *selection) checkOwner(record idemstore.Record) error {
 	if !s.job.isSet() {
 		return nil
 	}
-	if _, ok := (job.ItemKeys{Job: job.JobPrefix(s.job.name.String())}).Item(record); !ok {
+	if _, ok := (job.ItemKeys{Job: job.NamedPrefix(s.job.name.String())}).Item(record); !ok {
 		return idemstore.ErrNotFound
 	}
 	return nil

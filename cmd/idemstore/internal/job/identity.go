@@ -49,11 +49,11 @@ func OnceIdentity(name, dir string, args, inputs []string, period string) Identi
 	return Identity{key, []byte(fingerprint)}
 }
 
-// JobPrefix returns the start of the keys of the [Each] with the given name.
-func JobPrefix(name string) string { return idemkey.Join(name) }
+// NamedPrefix returns the start of the keys of the [Each] with the given name.
+func NamedPrefix(name string) string { return idemkey.Join(name) }
 
-// DefaultJobPrefix is JobPrefix for a job without a name, which runs template in the folder dir.
-func DefaultJobPrefix(dir string, template list.Template) string {
+// DefaultPrefix is NamedPrefix for a job without a name, which runs template in the folder dir.
+func DefaultPrefix(dir string, template list.Template) string {
 	return defaultKey("each", template.Canonical().Args[0], string(linesFingerprint(template)), dir)
 }
 

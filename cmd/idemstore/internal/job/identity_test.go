@@ -31,10 +31,10 @@ func TestIdentitiesArePinned(t *testing.T) {
 			OnceIdentity("", "/srv", []string{"./send", "a b"}, []string{"aa", "bb"}, ""),
 			"run/send/a87fc504285c8400b02e5795eee9c38c/", "idemstore-run-1/.%252Fsend%2Fa%2520b%2F/aa%2Fbb%2F/",
 		},
-		{Identity{DefaultJobPrefix("/srv", lines("{}", "gzip")), linesFingerprint(lines("{}", "gzip"))}, "each/gzip/5f4d5c9ed2b4e48a80af4f5e1f88fe70/", gzip},
-		{Identity{JobPrefix("my job"), linesFingerprint(lines("{}", "gzip", "{}"))}, "my%20job/", gzip},
-		{Identity{JobPrefix("a/b"), linesFingerprint(lines("@", "gzip", "@"))}, "a%2Fb/", gzip},
-		{Identity{JobPrefix("a"), linesFingerprint(lines("@", "put", "{}", "@"))}, "a/", "idemstore-each-1/put%2F{}%2F@%2F/@/"},
+		{Identity{DefaultPrefix("/srv", lines("{}", "gzip")), linesFingerprint(lines("{}", "gzip"))}, "each/gzip/5f4d5c9ed2b4e48a80af4f5e1f88fe70/", gzip},
+		{Identity{NamedPrefix("my job"), linesFingerprint(lines("{}", "gzip", "{}"))}, "my%20job/", gzip},
+		{Identity{NamedPrefix("a/b"), linesFingerprint(lines("@", "gzip", "@"))}, "a%2Fb/", gzip},
+		{Identity{NamedPrefix("a"), linesFingerprint(lines("@", "put", "{}", "@"))}, "a/", "idemstore-each-1/put%2F{}%2F@%2F/@/"},
 		{Identity{ItemKeys{"pay/", "2026-11"}.Key("a,007"), rowFingerprint([]string{"./pay", "a b"})}, "pay/2026-11/a,007/", "idemstore-row-1/.%2Fpay/a%20b/"},
 		{Identity{Key: ItemKeys{"pay/", "2026-11"}.IDFieldsKey()}, "pay/%id", ""},
 	} {
@@ -55,8 +55,8 @@ func TestIdentitiesArePinned(t *testing.T) {
 func TestKeysFitHoweverTheyAreEscaped(t *testing.T) {
 	worst := strings.Repeat("%", 2000)
 	for _, key := range []string{
-		ItemKeys{JobPrefix(worst[:MaxName]), "2026-11-01T01-04:00"}.Key(worst),
-		itemKey(DefaultJobPrefix(worst, lines("{}", worst)), worst),
+		ItemKeys{NamedPrefix(worst[:MaxName]), "2026-11-01T01-04:00"}.Key(worst),
+		itemKey(DefaultPrefix(worst, lines("{}", worst)), worst),
 		OnceIdentity("", worst, []string{worst}, nil, "2026-11-01T01-04:00").Key,
 	} {
 		assert.LessOrEqual(t, len(key), idemstore.MaxKeySize)

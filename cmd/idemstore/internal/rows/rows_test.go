@@ -103,7 +103,8 @@ func TestTheSameRowMatchesAcrossFormats(t *testing.T) {
 
 func TestAListCanBeReadAgainAfterStopping(t *testing.T) {
 	list := payouts(CSV, "invoice,amount\nA,1\nB,2\n")
-	for range list.Rows() {
+	for _, err := range list.Rows() {
+		require.NoError(t, err)
 		break
 	}
 	assert.Len(t, mustRead(t, list), 2)
