@@ -40,23 +40,30 @@ func Do[T any](ctx context.Context, s *Store, key string,
 	if err != nil {
 		return replay[T](s, options.codec, &record, err)
 	}
-	claim.madeByDo = true
-	defer claim.Abandon()
-	ctx, stop := claim.workContext(ctx, &options)
+	v, err = runAndEnd(ctx, claim, &options, fn)
+	return v, false, err
+}
+
+// runAndEnd runs Do's function, and ends its claim by how that went.
+func runAndEnd[T any](ctx context.Context, c *Claim, options *beginOptions, fn func(context.Context, *Claim) (T, error)) (T, error) {
+	c.madeByDo = true
+	defer c.Abandon()
+	ctx, stop := c.workContext(ctx, options)
 	defer stop()
 
-	v, err = fn(ctx, claim)
+	v, err := fn(ctx, c)
 	switch {
-	case claim.outcome() == Completed:
-		v, err = completedValue(claim, v, err)
+	case c.outcome() == Completed:
+		return completedValue(c, v, err)
 	case err == nil:
-		err = claim.end(valueCompletion(s, options.codec, &v))
-	default:
-		if endErr := claim.end(s.failure(ctx, err)); endErr != nil && !errors.Is(endErr, ErrClaimDone) {
-			err = errors.Join(err, endErr)
-		}
+		err = c.end(valueCompletion(c.store, c.codec, &v))
+		return v, err
 	}
-	return v, false, err
+	endErr := c.end(c.store.failure(ctx, err))
+	if endErr != nil && !errors.Is(endErr, ErrClaimDone) {
+		return v, errors.Join(err, endErr)
+	}
+	return v, err
 }
 
 // CompleteValue is [Claim.Complete] with v stored as [Do] would store it, so that

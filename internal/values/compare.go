@@ -73,6 +73,9 @@ func (c *comparison) compareParts(first, replay reflect.Value) *fault {
 		}
 		return compareLists(first, replay, c.compare)
 	case reflect.Array:
+		if isBytes(first) {
+			return differsUnless(bytes.Equal(addressable(first).Bytes(), addressable(replay).Bytes()))
+		}
 		return compareLists(first, replay, c.compare)
 	case reflect.Map:
 		if c.needsNoLook(first, replay) {

@@ -69,6 +69,13 @@ func TestAStoredValueMustFit(t *testing.T) {
 		N int
 	}{N: 128}, "int8")
 
+	for _, text := range []string{"", `"`, `\`, `\"}`, `a\\`} {
+		misfits[struct {
+			S string
+			A [1]int
+		}](t, map[string]any{"": text, "A": []int{1, 2}, "S": text}, "has 2 elements")
+	}
+
 	misfits[renamed](t, Base{"a"}, "no field in common")
 	misfits[*renamed](t, Base{}, "no field in common")
 	misfits[box[[]renamed]](t, boxed([]Base{{"a"}}), "field V[0] has no field in common")

@@ -93,6 +93,22 @@ func TestCmpDoesNotExcuseAValueOfWhichNothingIsKept(t *testing.T) {
 	expect(t, boxed(amount{0, "EUR"}), "unexported field currency", "unexported field currency")
 }
 
+// shortID stores only its first byte.
+type shortID [2]byte
+
+func (id shortID) MarshalText() ([]byte, error) { return id[:1], nil }
+
+func (id *shortID) UnmarshalText(text []byte) error {
+	copy(id[:], text)
+	return nil
+}
+
+func TestEveryByteOfAnArrayMustReplay(t *testing.T) {
+	expect(t, boxed(shortID{'a', 0}), kept, kept)
+	expect(t, boxed(shortID{'a', 'b'}), "field V would replay", "field V would replay")
+	expect(t, map[int]shortID{1: {'a', 'b'}}, "element [1] would replay", "element [1] would replay")
+}
+
 func TestEmbeddingThatWouldChangeAValueIsNamed(t *testing.T) {
 	expect(t, struct {
 		*Base

@@ -15,11 +15,14 @@ import (
 // Every replay pays for this, so it reads the bytes in place. A json.Decoder's
 // tokens would cost more than the decoding itself.
 func checkJSONFit(data []byte, t reflect.Type) *fault {
-	r := jsonReader{rest: data}
+	r := jsonReader{data: data}
 	return r.check(jsonFormat.shapeOf(t))
 }
 
-type jsonReader struct{ rest []byte }
+type jsonReader struct {
+	data []byte
+	pos  int // of the next byte to read
+}
 
 // unread is the shape of what the decoder skips or hands to an UnmarshalJSON.
 var unread = &shape{}
@@ -32,7 +35,7 @@ func (r *jsonReader) check(s *shape) *fault {
 	case '[':
 		return r.checkArray(s)
 	case '"':
-		r.quoted()
+		r.skipString()
 		return nil
 	}
 	return s.checkLiteral(r.literal())
@@ -43,19 +46,19 @@ func (r *jsonReader) checkArray(s *shape) *fault {
 	if s.elem != nil {
 		elem = s.elem
 	}
-	r.rest = r.rest[1:]
+	r.pos++
 	n := 0
 	for ; r.peek() != ']'; n++ {
 		if f := r.check(elem); f != nil {
 			return f.atIndex(n)
 		}
 	}
-	r.rest = r.rest[1:]
+	r.pos++
 	return s.checkLength(n)
 }
 
 func (r *jsonReader) checkObject(s *shape) *fault {
-	r.rest = r.rest[1:]
+	r.pos++
 	n, common := 0, false
 	for ; r.peek() != '}'; n++ {
 		key := r.key()
@@ -75,7 +78,7 @@ func (r *jsonReader) checkObject(s *shape) *fault {
 			return f.inField(field.name)
 		}
 	}
-	r.rest = r.rest[1:]
+	r.pos++
 	if s.kind == reflect.Struct && !common {
 		return s.checkNoCommonField(n)
 	}
@@ -133,25 +136,37 @@ func (s *shape) checkLiteral(literal []byte) *fault {
 
 // peek returns the first byte of the next value, key or closing bracket.
 func (r *jsonReader) peek() byte {
-	for isSeparator(r.rest[0]) {
-		r.rest = r.rest[1:]
+	for isSeparator(r.data[r.pos]) {
+		r.pos++
 	}
-	return r.rest[0]
+	return r.data[r.pos]
 }
 
 func isSeparator(b byte) bool { return b <= ' ' || b == ',' || b == ':' }
 
 // quoted reads a string, and returns it with its quotes.
 func (r *jsonReader) quoted() (text []byte, hasEscape bool) {
+	rest := r.data[r.pos:]
 	end := 1
-	for ; r.rest[end] != '"'; end++ {
-		if r.rest[end] == '\\' {
+	for ; rest[end] != '"'; end++ {
+		if rest[end] == '\\' {
 			hasEscape = true
 			end++
 		}
 	}
-	text, r.rest = r.rest[:end+1], r.rest[end+1:]
-	return text, hasEscape
+	r.pos += end + 1
+	return rest[:end+1], hasEscape
+}
+
+// skipString is quicker than quoted for a string that is longer than most keys.
+func (r *jsonReader) skipString() {
+	content := r.data[r.pos+1:]
+	end := bytes.IndexByte(content, '"')
+	if end > 0 && content[end-1] == '\\' {
+		r.quoted()
+		return
+	}
+	r.pos += end + 2
 }
 
 func (r *jsonReader) key() []byte {
@@ -166,11 +181,11 @@ func (r *jsonReader) key() []byte {
 
 // literal reads a number, true, false or null.
 func (r *jsonReader) literal() []byte {
+	rest := r.data[r.pos:]
 	end := 0
-	for end < len(r.rest) && !isSeparator(r.rest[end]) && r.rest[end] != ']' && r.rest[end] != '}' {
+	for end < len(rest) && !isSeparator(rest[end]) && rest[end] != ']' && rest[end] != '}' {
 		end++
 	}
-	literal := r.rest[:end]
-	r.rest = r.rest[end:]
-	return literal
+	r.pos += end
+	return rest[:end]
 }

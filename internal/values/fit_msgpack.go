@@ -13,19 +13,20 @@ import (
 // Every replay pays for this, so it reads the bytes in place. Doing it through a
 // msgpack.Decoder would cost as much as the decoding itself.
 func checkMsgpackFit(data []byte, t reflect.Type) *fault {
-	r := msgpackReader{rest: data}
+	r := msgpackReader{data: data}
 	f := r.check(msgpackFormat.shapeOf(t))
 	switch {
 	case r.lost:
 		return nil
-	case f == nil && len(r.rest) > 0:
-		return faultf("is followed by %d more bytes, so it is not one msgpack value", len(r.rest))
+	case f == nil && r.pos < len(data):
+		return faultf("is followed by %d more bytes, so it is not one msgpack value", len(data)-r.pos)
 	}
 	return f
 }
 
 type msgpackReader struct {
-	rest []byte
+	data []byte
+	pos  int // of the next token
 	// lost is set at a value of another kind than its type's. That is the decoder's
 	// to judge: it will refuse, unless the type has a function from msgpack.Register.
 	lost bool
@@ -42,33 +43,28 @@ func (r *msgpackReader) check(s *shape) *fault {
 	if s.readsStream {
 		return r.skipStream(s)
 	}
-	if s.kind == reflect.String {
-		if _, ok := r.shortString(); ok {
-			return nil
-		}
-	}
-	start := r.rest
-	var t token
-	if f := r.next(&t); f != nil {
+	start := r.pos
+	t, f := r.next()
+	if f != nil {
 		return f
 	}
 	switch {
 	case s.kind == reflect.Invalid, s.kind == reflect.Interface, t.kind == nilToken, t.kind == extensionToken:
 		return r.skip(t.children())
 	case t.kind == mapToken && s.kind == reflect.Struct:
-		return r.checkStruct(s, t.count, start)
+		return r.checkStruct(s, t.length, start)
 	case t.kind == mapToken && s.kind == reflect.Map:
-		return r.checkMap(s, t.count)
+		return r.checkMap(s, t.length)
 	case t.kind == arrayToken && s.kind == reflect.Struct:
-		return r.checkTuple(s, t.count)
+		return r.checkTuple(s, t.length)
 	case t.kind == arrayToken && (s.kind == reflect.Slice || s.kind == reflect.Array):
-		return r.checkList(s, t.count)
+		return r.checkList(s, t.length)
 	case t.kind == mapToken, t.kind == arrayToken, s.kind == reflect.Struct, s.kind == reflect.Map:
 		return r.giveUp()
 	case t.kind == integerToken:
 		return s.checkInteger(t.negative, t.magnitude)
 	case t.kind == bytesToken:
-		return s.checkLength(len(t.bytes))
+		return s.checkLength(t.length)
 	}
 	return nil
 }
@@ -84,14 +80,14 @@ func (r *msgpackReader) checkList(s *shape, n int) *fault {
 
 func (r *msgpackReader) checkMap(s *shape, n int) *fault {
 	for range n {
-		start := r.rest
+		start := r.pos
 		f := r.check(s.key)
 		if f == nil {
 			f = r.check(s.elem)
 		}
 		if f != nil {
 			var key any
-			_ = msgpack.Unmarshal(start, &key) // a key that stays nil is shown as an ellipsis
+			_ = msgpack.Unmarshal(r.data[start:], &key) // a key that stays nil is shown as an ellipsis
 			return f.atKey(reflect.ValueOf(key))
 		}
 	}
@@ -99,19 +95,19 @@ func (r *msgpackReader) checkMap(s *shape, n int) *fault {
 }
 
 // checkStruct reads n fields of a struct whose encoding begins at start.
-func (r *msgpackReader) checkStruct(s *shape, n int, start []byte) *fault {
+func (r *msgpackReader) checkStruct(s *shape, n, start int) *fault {
 	common := false
 	for i := range n {
 		key, ok := r.shortString()
 		if !ok {
-			var t token
-			if f := r.next(&t); f != nil {
+			t, f := r.next()
+			if f != nil {
 				return f
 			}
 			if t.kind != bytesToken {
 				return r.giveUp()
 			}
-			key = t.bytes
+			key = r.data[r.pos-t.length : r.pos]
 		}
 		field := s.field(i, key)
 		if field == nil {
@@ -121,6 +117,11 @@ func (r *msgpackReader) checkStruct(s *shape, n int, start []byte) *fault {
 			continue
 		}
 		common = true
+		if field.shape.kind == reflect.String {
+			if _, ok := r.shortString(); ok {
+				continue
+			}
+		}
 		if f := r.check(field.shape); f != nil {
 			return f.inField(field.name)
 		}
@@ -130,7 +131,7 @@ func (r *msgpackReader) checkStruct(s *shape, n int, start []byte) *fault {
 	}
 	// A function from msgpack.Register may have keys of its own.
 	probe := reflect.New(s.typ)
-	if msgpack.Unmarshal(start, probe.Interface()) == nil && !probe.Elem().IsZero() {
+	if msgpack.Unmarshal(r.data[start:], probe.Interface()) == nil && !probe.Elem().IsZero() {
 		return nil
 	}
 	return s.checkNoCommonField(n)
@@ -179,19 +180,19 @@ func tupleFields(t reflect.Type) []shapeField {
 
 // skipStream passes over what a type's DecodeMsgpack reads, which only it knows.
 func (r *msgpackReader) skipStream(s *shape) *fault {
-	stream := bytes.NewReader(r.rest)
+	stream := bytes.NewReader(r.data[r.pos:])
 	if msgpack.NewDecoder(stream).Decode(reflect.New(s.typ).Interface()) != nil {
 		return r.giveUp()
 	}
-	r.rest = r.rest[len(r.rest)-stream.Len():]
+	r.pos = len(r.data) - stream.Len()
 	return nil
 }
 
 // skip passes over n values.
 func (r *msgpackReader) skip(n int) *fault {
 	for ; n > 0; n-- {
-		var t token
-		if f := r.next(&t); f != nil {
+		t, f := r.next()
+		if f != nil {
 			return f
 		}
 		n += t.children()

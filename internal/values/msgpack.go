@@ -1,11 +1,13 @@
 package values
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
 	"reflect"
 	"runtime"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -27,8 +29,22 @@ func (Msgpack) Unmarshal(data []byte, v any) error {
 	if misfit := checkMsgpackFit(data, reflect.TypeOf(v)); misfit != nil {
 		return misfit
 	}
-	return msgpack.Unmarshal(data, v)
+	// This is msgpack.Unmarshal without its allocation, which pays for some of the check.
+	d := decoders.Get().(*decoder)
+	d.input.Reset(data)
+	d.Reset(&d.input)
+	err := d.Decode(v)
+	d.input.Reset(nil)
+	decoders.Put(d)
+	return err
 }
+
+type decoder struct {
+	*msgpack.Decoder
+	input bytes.Reader
+}
+
+var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewDecoder(nil)} }}
 
 // marshalMsgpack encodes v in at most limit bytes.
 func marshalMsgpack(v any, limit int) ([]byte, error) {

@@ -1,6 +1,10 @@
 package values
 
-import "github.com/vmihailenco/msgpack/v5/msgpcode"
+import (
+	"encoding/binary"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
 
 type tokenKind uint8
 
@@ -19,37 +23,37 @@ type token struct {
 	kind      tokenKind
 	negative  bool
 	magnitude uint64
-	count     int // elements or entries
-	bytes     []byte
+	length    int // bytes, elements or entries
 }
 
-func (t *token) children() int {
-	if t.kind == mapToken {
-		return 2 * t.count
+// children returns the number of values that follow as parts of t.
+func (t token) children() int {
+	switch t.kind {
+	case mapToken:
+		return 2 * t.length
+	case arrayToken:
+		return t.length
 	}
-	return t.count
+	return 0
 }
 
-// next reads a token into t, which is too large to return at this rate.
-func (r *msgpackReader) next(t *token) *fault {
-	if len(r.rest) == 0 {
-		return cutShort()
+func (r *msgpackReader) next() (token, *fault) {
+	data, pos := r.data, r.pos
+	if pos >= len(data) {
+		return token{}, cutShort()
 	}
-	code := r.rest[0]
-	head := &heads[code]
+	head := &heads[data[pos]]
 	if !head.valid {
-		return r.giveUp()
+		return token{}, r.giveUp()
 	}
-	if len(r.rest) <= int(head.width) {
-		return cutShort()
+	end := pos + 1 + int(head.width)
+	if end > len(data) {
+		return token{}, cutShort()
 	}
-	number := uint64(head.number)
-	for _, b := range r.rest[1 : 1+head.width] {
-		number = number<<8 | uint64(b)
-	}
-	r.rest = r.rest[1+head.width:]
+	number := head.readNumber(data[pos+1:])
+	r.pos = end
 
-	t.kind = head.kind
+	t := token{kind: head.kind}
 	switch t.kind {
 	case integerToken:
 		t.magnitude = number
@@ -60,33 +64,34 @@ func (r *msgpackReader) next(t *token) *fault {
 		if t.kind == extensionToken {
 			number++ // its type
 		}
-		if number > uint64(len(r.rest)) {
-			return cutShort()
+		if number > uint64(len(data)-end) {
+			return token{}, cutShort()
 		}
-		t.bytes, r.rest = r.rest[:number], r.rest[number:]
+		t.length = int(number)
+		r.pos += t.length
 	case arrayToken, mapToken:
 		// The decoder would allocate whatever the count says.
-		if number > uint64(len(r.rest)) {
-			return cutShort()
+		if number > uint64(len(data)-end) {
+			return token{}, cutShort()
 		}
-		t.count = int(number)
+		t.length = int(number)
 	}
-	return nil
+	return t, nil
 }
 
 // shortString reads a string of under 32 bytes, if that comes next. Most tokens
 // are such strings, and this is quicker than next.
 func (r *msgpackReader) shortString() (text []byte, ok bool) {
-	rest := r.rest
-	if len(rest) == 0 || rest[0]&^msgpcode.FixedStrMask != msgpcode.FixedStrLow {
+	data, pos := r.data, r.pos
+	if pos >= len(data) || data[pos]&^msgpcode.FixedStrMask != msgpcode.FixedStrLow {
 		return nil, false
 	}
-	end := 1 + int(rest[0]&msgpcode.FixedStrMask)
-	if end > len(rest) {
+	end := pos + 1 + int(data[pos]&msgpcode.FixedStrMask)
+	if end > len(data) {
 		return nil, false
 	}
-	r.rest = rest[end:]
-	return rest[1:end], true
+	r.pos = end
+	return data[pos+1 : end], true
 }
 
 func cutShort() *fault { return faultf("is cut short, or is not msgpack") }
@@ -99,6 +104,21 @@ type head struct {
 	width      uint8 // bytes in the number that follows
 	number     uint8 // the number, if none follows
 	signedBits uint8 // of an integer in two's complement
+}
+
+// readNumber is given the bytes that follow the first.
+func (h *head) readNumber(rest []byte) uint64 {
+	switch h.width {
+	case 0:
+		return uint64(h.number)
+	case 1:
+		return uint64(rest[0])
+	case 2:
+		return uint64(binary.BigEndian.Uint16(rest))
+	case 4:
+		return uint64(binary.BigEndian.Uint32(rest))
+	}
+	return binary.BigEndian.Uint64(rest)
 }
 
 var heads = func() (heads [256]head) {

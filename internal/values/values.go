@@ -130,10 +130,10 @@ func unwrap(data []byte, known []Codec) (c Codec, payload []byte, err error) {
 		return nil, nil, errors.New("the stored value is not msgpack, and names no other codec")
 	}
 	nameEnd := 2 + int(data[1])
-	name := string(data[2:nameEnd])
+	name := data[2:nameEnd]
 	for _, codecs := range [][]Codec{known, {JSON{}, Msgpack{}}} {
 		for _, c := range codecs {
-			if c.Name() == name {
+			if c.Name() == string(name) {
 				return c, data[nameEnd:], nil
 			}
 		}
