@@ -159,3 +159,28 @@ func TestRepairGoesBackOneCommitIfTheRootIsDestroyed(t *testing.T) {
 	assert.Equal(t, specimenData(), allData(t, r))
 	assert.Contains(t, strings.Join(report.Losses, " "), "transactions, if there was any, may be incomplete or out of date")
 }
+
+// What comes first in a file differs from one compaction to the next.
+func TestRepairOfAStoreCutShortReportsItsLossWhateverIsLeft(t *testing.T) {
+	path, m := tempPath(t), &machine{wall: today}
+	s := m.open(t, path, manual())
+	fill(t, s, "k", 500, time.Hour)
+	for range 12 {
+		_, report := repaired(t, m, readImage(path)[:7*pageSize+1000])
+		assert.Less(t, report.Records, 500)
+		assert.Contains(t, strings.Join(report.Losses, " "), "count as new")
+		require.NoError(t, s.Compact(bg))
+	}
+}
+
+func TestRepairReadsALogThatIsCutShort(t *testing.T) {
+	path, m := tempPath(t), &machine{wall: today}
+	s := m.open(t, path, manual())
+	complete(t, s, "early", "kept result")
+	complete(t, s, "late", "")
+	file := readImage(path)
+
+	r, report := repaired(t, m, file[:bytes.Index(file, []byte("kept result"))+pageSize])
+	assert.Equal(t, "kept result", string(get(t, r, "early").Result))
+	assert.Contains(t, strings.Join(report.Losses, " "), "missing from the log")
+}

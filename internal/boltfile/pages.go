@@ -1,6 +1,7 @@
 package boltfile
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"io"
@@ -59,6 +60,16 @@ func (p Pages) Read(id uint64) ([]byte, bool) {
 	page = append(page, make([]byte, int64(overflow)*p.Size)...)
 	_, err := p.File.ReadAt(page[p.Size:], int64(id+1)*p.Size)
 	return page, err == nil
+}
+
+// StartOfValue returns what page id has of the value of key, if the page holds nothing
+// else. Unlike Read it needs none of the overflow pages.
+func (p Pages) StartOfValue(id uint64, key string) ([]byte, bool) {
+	page := make([]byte, p.Size)
+	if _, err := p.File.ReadAt(page, int64(id)*p.Size); err != nil || native.Uint64(page) != id {
+		return nil, false
+	}
+	return bytes.CutPrefix(page[pageHeaderSize+elementSize:], []byte(key))
 }
 
 // Values calls fn for each entry in a page, or in a bucket that lies inside it. It

@@ -65,6 +65,12 @@ func (s *pageScan) headerIsCurrent() bool {
 	return s.headerReached && s.newestHeader == s.header.Checkpoints
 }
 
+// isOfAStore reports whether anything was found that only a store would hold.
+func (s *pageScan) isOfAStore() bool {
+	values := len(s.records) + len(s.parts) + len(s.chunks) + len(s.blobs) + len(s.shards) + len(s.strayShards)
+	return s.header != nil || s.newestLog != nil || s.hasData || values > 0
+}
+
 // scanPages reads every page of the file. root is the last checkpoint's root page, or
 // zero if that is unknown. If it is unreadable, the checkpoint before is used.
 func scanPages(ctx context.Context, file *os.File, root uint64) (*pageScan, error) {
@@ -101,6 +107,8 @@ func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error
 	for id := uint64(2); id < s.pages.Count && ctx.Err() == nil; id++ {
 		if page, ok := s.pages.Read(id); ok {
 			boltfile.Values(page, func(key, stored []byte) { s.classify(id, key, stored) })
+		} else if start, ok := s.pages.StartOfValue(id, layout.LogKey); ok {
+			s.noteLog(start) // the file ends within the log
 		}
 	}
 	return s, ctx.Err()
@@ -141,9 +149,7 @@ func (s *pageScan) classify(page uint64, key, stored []byte) {
 	case string(key) == layout.HeaderKey:
 		s.noteHeader(stored, at.reached)
 	case string(key) == layout.LogKey:
-		if log, ok := layout.ParseLogLabel(stored); ok && (s.newestLog == nil || log.Start > s.newestLog.Start) {
-			s.newestLog = &log
-		}
+		s.noteLog(stored)
 	case (isData || string(key) == layout.DataEnd) && passes(layout.DataTable):
 		s.hasData = s.hasData || isData
 		if at.reached {
@@ -165,6 +171,13 @@ func (s *pageScan) classify(page uint64, key, stored []byte) {
 		} else if ok {
 			s.strayShards = append(s.strayShards, shard)
 		}
+	}
+}
+
+func (s *pageScan) noteLog(value []byte) {
+	log, ok := layout.ParseLogLabel(value)
+	if ok && (s.newestLog == nil || log.Start > s.newestLog.Start) {
+		s.newestLog = &log
 	}
 }
 

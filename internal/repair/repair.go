@@ -50,10 +50,10 @@ func Copy(ctx context.Context, from, to string, placeholder layout.Record, valid
 	if pages.newerFormat != nil {
 		return Report{}, pages.newerFormat
 	}
-	found := &remains{pages, pages.scanLog()}
-	if found.header == nil && len(found.records) == 0 {
+	if !pages.isOfAStore() {
 		return Report{}, storeerr.Foreign("it holds nothing that can be salvaged")
 	}
+	found := &remains{pages, pages.scanLog()}
 	c := &copier{from: found, placeholder: placeholder, validate: validate}
 	if err := files.Create(to, func(temp string) error { return c.fill(ctx, temp, in) }); err != nil {
 		return Report{}, err
