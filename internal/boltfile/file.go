@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,8 +26,9 @@ type File struct {
 	OS       *os.File
 	PageSize int64
 
-	mode Mode
-	used int64 // the size of the pages before the latest Commit
+	mode   Mode
+	used   int64        // the size of the pages before the latest Commit
+	passed atomic.Int64 // see Map.Pass
 }
 
 // A Mode is a way to open a file.

@@ -2,9 +2,12 @@ package boltfile
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 	"unsafe"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/idemstore/idemstore/internal/files"
 )
 
 // A Map is a read transaction's pages, as they lie in memory. It finds keys that are
@@ -15,12 +18,26 @@ import (
 type Map struct {
 	bytes    []byte
 	pageSize uint64
+	passed   *atomic.Int64 // the file's
 }
 
 // MapOf returns the pages of a read transaction, which are valid until it ends.
 func (f *File) MapOf(tx *bolt.Tx) Map {
 	start := (*byte)(unsafe.Add(nil, f.Bolt.Info().Data))
-	return Map{unsafe.Slice(start, tx.Size()), uint64(f.PageSize)}
+	return Map{unsafe.Slice(start, tx.Size()), uint64(f.PageSize), &f.passed}
+}
+
+// maxPassed is how many bytes are passed before the process gives up its pages.
+const maxPassed = 16 << 20
+
+// Pass says that size bytes have been read on a way through the file, and will hardly
+// be read again. Every page that has been touched counts as the process's memory, so
+// now and then Pass gives them all up. They stay in the system's cache.
+func (m Map) Pass(size int) {
+	if m.passed != nil && m.passed.Add(int64(size)) >= maxPassed {
+		m.passed.Store(0)
+		files.ReleasePages(m.bytes)
+	}
 }
 
 const (

@@ -51,7 +51,7 @@ func FuzzSeek(f *testing.F) {
 		"\x00\x00\x00\x00\x10\x00\x00\x00\x06\x00\x00\x00\x01\x00\x00\x00numberv")
 	f.Add(leaf, uint64(7), uint64(9))
 	f.Fuzz(func(t *testing.T, pages []byte, n, limit uint64) {
-		if key, _ := (Map{pages, pageSize}).seek(1, n>>16, limit>>16); key != nil {
+		if key, _ := (Map{bytes: pages, pageSize: pageSize}).seek(1, n>>16, limit>>16); key != nil {
 			require.Len(t, key, numberSize)
 		}
 	})

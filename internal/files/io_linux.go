@@ -38,3 +38,7 @@ func WillOverwrite(f *os.File, offset, size int64) {
 
 // NoReadAhead makes reads of f fetch only what they ask for, in small units.
 func NoReadAhead(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM) }
+
+// ReleasePages takes the pages of a file's map out of the process's resident memory.
+// Reading one brings it back.
+func ReleasePages(mapped []byte) { _ = unix.Madvise(mapped, unix.MADV_DONTNEED) }

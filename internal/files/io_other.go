@@ -15,3 +15,6 @@ func WillOverwrite(*os.File, int64, int64) {}
 
 // NoReadAhead is advice that only Linux is given.
 func NoReadAhead(*os.File) {}
+
+// ReleasePages is advice that only Linux is given.
+func ReleasePages([]byte) {}

@@ -25,6 +25,7 @@ type view struct {
 	buckets [layout.Tables]*bolt.Bucket
 	cursors [layout.Tables]*bolt.Cursor
 	scratch [16]byte // for keys that bbolt does not keep
+	lastSeq uint64   // of the record last read from the trees
 }
 
 func (v *view) bucket(t layout.Table) *bolt.Bucket {
@@ -124,8 +125,16 @@ func (v *view) load(r layout.Ref) (layout.StoredRecord, error) {
 	if stored == nil || r.Seq() >= v.header.NextSeq {
 		return layout.StoredRecord{}, storeerr.Corruptf("record %x is missing", key)
 	}
+	if r.Seq()-v.lastSeq-1 < maxStride {
+		v.pages.Pass(len(stored))
+	}
+	v.lastSeq = r.Seq()
 	return layout.ParseRecord(r.Table(), key, stored)
 }
+
+// A record that is at most maxStride numbers after the last one is taken for part of a
+// pass in the order of writing, as when a job is run again and skips what is done.
+const maxStride = 64
 
 // A search tries, for one key, the refs that have its hash.
 type search struct {
