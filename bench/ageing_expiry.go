@@ -38,13 +38,15 @@ func (a *ageing) expiry(ctx context.Context) error {
 	stage := func(workload, title, verb string, prepare func() error) error {
 		before, err := s.usage()
 		start := time.Now()
-		if err = errors.Join(err, prepare()); err != nil {
+		err = errors.Join(err, prepare())
+		if err != nil {
 			return err
 		}
 		took := time.Since(start)
 		after, usageErr := s.usage()
 		stats, err := store.Stats(ctx)
-		if err = errors.Join(err, usageErr); err != nil {
+		err = errors.Join(err, usageErr)
+		if err != nil {
 			return err
 		}
 		pair := a.pair(workload, workload, s, busyWrites)
@@ -59,7 +61,8 @@ func (a *ageing) expiry(ctx context.Context) error {
 	err = stage("expired", "After nine tenths expired", "Sweeping the rest", func() error {
 		for left, giveUp := doomed-swept, time.Now().Add(a.fillTime+time.Minute); ; {
 			removed, err := store.Sweep(ctx)
-			if left -= removed; err != nil || left == 0 {
+			left -= removed
+			if err != nil || left == 0 {
 				return err
 			}
 			if left < 0 || time.Now().After(giveUp) {
@@ -84,7 +87,8 @@ func (a *ageing) duringSweep(ctx context.Context, s *subject) (swept int, err er
 		done := make(chan error)
 		go func() {
 			removed, err := s.store.(idemStore).Sweep(turn)
-			if swept += removed; err == nil {
+			swept += removed
+			if err == nil {
 				finished++
 			} else if errors.Is(err, context.Canceled) {
 				err = nil

@@ -41,7 +41,8 @@ func main() {
 	if err == nil {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		context.AfterFunc(ctx, stop) // a second signal does not wait for the turn to end
-		if err = run(ctx, cfg, os.Stdout, os.Stderr); errors.Is(err, context.Canceled) {
+		err = run(ctx, cfg, os.Stdout, os.Stderr)
+		if errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted")
 		}
 		stop()
@@ -108,7 +109,8 @@ func parseFlags(args []string) (cfg config, err error) {
 	case cfg.ageing:
 		workloadNames = scenarioNames
 	}
-	if cfg.stores, err = choose("store", *stores, storeNames); err != nil {
+	cfg.stores, err = choose("store", *stores, storeNames)
+	if err != nil {
 		return cfg, err
 	}
 	if !slices.Contains(cfg.stores, "idemstore") && cfg.cpuProfile != "" {
@@ -123,7 +125,8 @@ func choose(what, list string, known []string) (chosen []string, err error) {
 		return known, nil
 	}
 	for name := range strings.SplitSeq(list, ",") {
-		if name = strings.TrimSpace(name); !slices.Contains(known, name) {
+		name = strings.TrimSpace(name)
+		if !slices.Contains(known, name) {
 			return nil, fmt.Errorf("unknown %s %q: choose from %s", what, name, strings.Join(known, ", "))
 		}
 		chosen = append(chosen, name)
@@ -147,11 +150,13 @@ func run(ctx context.Context, cfg config, stdout, progress io.Writer) (err error
 	}
 	defer runtime.KeepAlive(make([]byte, ballast))
 	r := &runner{config: cfg, progress: progress, started: time.Now()}
-	if r.machine, err = describeMachine(cfg.dir); err != nil {
+	r.machine, err = describeMachine(cfg.dir)
+	if err != nil {
 		return err
 	}
 	r.logf("%s", r.machine)
-	if r.scratch, err = os.MkdirTemp(cfg.dir, "idemstore-bench-"); err != nil {
+	r.scratch, err = os.MkdirTemp(cfg.dir, "idemstore-bench-")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.closeStores(), os.RemoveAll(r.scratch)) }()

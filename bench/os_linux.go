@@ -58,7 +58,8 @@ func describeMachine(dir string) (string, error) {
 	var stat unix.Stat_t
 	var system unix.Utsname
 	proc, err := procfs.NewDefaultFS()
-	if err = errors.Join(err, unix.Stat(dir, &stat), unix.Uname(&system)); err != nil {
+	err = errors.Join(err, unix.Stat(dir, &stat), unix.Uname(&system))
+	if err != nil {
 		return "", err
 	}
 	processor, fileSystem := runtime.GOARCH, "an unknown file system"

@@ -62,7 +62,8 @@ func (r *runner) open(k kind, n int) (*subject, error) {
 		return nil, err
 	}
 	s := &subject{kind: k, dir: dir}
-	if s.store, err = k.open(dir); err != nil {
+	s.store, err = k.open(dir)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", k.name, err)
 	}
 	s.used.Store(int64(n))
@@ -203,12 +204,14 @@ func (r *runner) settle(ctx context.Context, s *subject) (usage, error) {
 		}
 		var busy bool
 		if b, ok := s.store.(background); ok {
-			if busy, err = b.busy(); err != nil {
+			busy, err = b.busy()
+			if err != nil {
 				break
 			}
 		}
 		before := last
-		if last, err = s.usage(); err == nil && !busy && last.idleSince(before) {
+		last, err = s.usage()
+		if err == nil && !busy && last.idleSince(before) {
 			break
 		}
 		if time.Since(start) > 2*time.Minute {

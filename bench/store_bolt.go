@@ -54,12 +54,14 @@ func (s boltStore) claimAndRun(k key, work func(key) []byte) (result []byte, fou
 	var refusal error // kept from Batch, which would run its other functions again
 	err = s.write(s.db, func(tx *bolt.Tx) error {
 		b := tx.Bucket(boltBucket)
-		if result, found, refusal = decode(b.Get(k.bytes())); found || refusal != nil {
+		result, found, refusal = decode(b.Get(k.bytes()))
+		if found || refusal != nil {
 			return nil
 		}
 		return b.Put(k.bytes(), encode(claimed, nil))
 	})
-	if err = errors.Join(err, refusal); err != nil || found {
+	err = errors.Join(err, refusal)
+	if err != nil || found {
 		return result, found, err
 	}
 	result = work(k)

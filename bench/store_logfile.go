@@ -38,7 +38,8 @@ func openLogFile(dir string) (store, error) {
 	for n := 0; n < logSize && err == nil; n += len(page) {
 		_, err = file.Write(page)
 	}
-	if err = errors.Join(err, file.Sync()); err != nil {
+	err = errors.Join(err, file.Sync())
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	l := &logFile{file: file}

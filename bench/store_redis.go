@@ -29,7 +29,8 @@ func openRedisPipelined(dir string) (store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.commands, err = s.client.AutoPipeline(); err != nil {
+	s.commands, err = s.client.AutoPipeline()
+	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
@@ -41,7 +42,8 @@ func startRedis(dir string) (*redisStore, error) {
 		return nil, fmt.Errorf("%w: redis-server is not installed", errUnavailable)
 	}
 	s := &redisStore{exited: make(chan struct{})}
-	if s.socketDir, err = os.MkdirTemp("", "redis-"); err != nil {
+	s.socketDir, err = os.MkdirTemp("", "redis-")
+	if err != nil {
 		return nil, err
 	}
 	socket := filepath.Join(s.socketDir, "socket")
@@ -64,8 +66,10 @@ func startRedis(dir string) (*redisStore, error) {
 	})
 	s.commands = s.client
 	for timeout := time.After(time.Minute); ; {
-		if _, err = os.Stat(socket); err == nil {
-			if err = s.client.Ping(context.Background()).Err(); err == nil {
+		_, err = os.Stat(socket)
+		if err == nil {
+			err = s.client.Ping(context.Background()).Err()
+			if err == nil {
 				return s, nil
 			}
 		}

@@ -51,10 +51,12 @@ func openSQLite(dir string) (store, error) {
 		return db, err
 	}
 	s := &sqliteStore{}
-	if s.writer, err = pool(1); err != nil {
+	s.writer, err = pool(1)
+	if err != nil {
 		return nil, err
 	}
-	if s.readers, err = pool(runtime.GOMAXPROCS(0)); err != nil {
+	s.readers, err = pool(runtime.GOMAXPROCS(0))
+	if err != nil {
 		return nil, errors.Join(err, s.writer.Close())
 	}
 	var errs [4]error

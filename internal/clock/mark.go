@@ -30,7 +30,8 @@ func (c *Clock) Mark() Mark {
 	line := c.line.Load()
 	m := Mark{At: now, Wall: instant(wall), Zero: instant(line.zero), Boot: c.source.Boot()}
 	for i := range m.Left {
-		if m.Left[i] = m.Zero; i < len(line.left) {
+		m.Left[i] = m.Zero
+		if i < len(line.left) {
 			m.Left[i] = instant(line.left[i])
 		}
 	}

@@ -141,7 +141,8 @@ func Publish(path string, vacant func() error, fill func(temp string) error) (bo
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return true, err
 	}
-	if err = fill(temp); err == nil {
+	err = fill(temp)
+	if err == nil {
 		err = vacant() // filling may have taken long
 	}
 	if err == nil {

@@ -122,7 +122,8 @@ func (t Ticket[T]) withdraw() bool {
 func (q *Queue[T]) lead(b *batch[T]) {
 	q.gather(b)
 	q.mu.Lock()
-	if b.sealed = true; q.open == b {
+	b.sealed = true
+	if q.open == b {
 		q.open = nil
 	}
 	q.mu.Unlock()
