@@ -2,9 +2,11 @@ package idempg
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/idemstore/idemstore/internal/backend"
 )
@@ -13,23 +15,26 @@ import (
 type requestKind uint8
 
 const (
-	reading requestKind = iota
-	probing             // reading, after asking if a caller's transaction holds the key
+	glancing requestKind = iota // reading just enough for a replay
+	reading
+	probing  // reading, after asking if a caller's transaction holds the key
+	claiming // inserting a first attempt's claim
 	inserting
+	finishing // completing, as a first try for a claim without steps
 	completing
 	updating
 	deleting
 	addingSteps
 )
 
-func (k requestKind) writes() bool { return k >= inserting }
+func (k requestKind) writes() bool { return k >= claiming }
 
 // A request is one try at reading or writing a key.
 type request struct {
 	kind     requestKind
-	change   change // for a read, only the key and its lock
-	alone    bool   // it shares no transaction, because one that it was in was refused
-	failures int    // of earlier tries
+	change   *change // for a read, only the key and its lock; if the request is abandoned, it must stay as it is
+	alone    bool    // it shares no transaction, because one that it was in was refused
+	failures int     // of earlier tries
 
 	submission *submission
 	progress   progress
@@ -42,10 +47,20 @@ type reply struct {
 	inDoubt bool // the write may have been made despite err
 	shared  bool // err may be another request's fault
 
-	made  bool
-	row   storedRow // what was found or, unless the write is for a claim, written
-	held  bool      // by a caller's transaction
-	steps []backend.Step
+	found *storedRow // by a read; nil if the key has no row
+	held  bool       // by a caller's transaction
+
+	made                 bool
+	startedAt, expiresAt time.Time // of the row that an insert or update made
+	steps                []backend.Step
+}
+
+// row returns what a read found, or the zero row.
+func (r *reply) row() *storedRow {
+	if r.found == nil {
+		return new(storedRow)
+	}
+	return r.found
 }
 
 // runLane sends one batch after another. A caller's context never reaches the
@@ -57,6 +72,7 @@ func (db *database) runLane() {
 			return
 		case <-db.queue.ready:
 		}
+		runtime.Gosched() // callers who were just answered bring their next requests
 		if db.queue.isEmpty() {
 			continue
 		}
@@ -131,30 +147,40 @@ type batch struct {
 
 // queries puts the reads first, so that none sees a write that is not durable.
 func (b *batch) queries() (queries []query) {
-	var reads, probes, inserts, completions []int
+	var glances, reads, probes, claims, finishes, completions []int
 	var others []query
 	for i, r := range b.requests {
 		switch r.kind {
+		case glancing:
+			glances = append(glances, i)
 		case reading:
 			reads = append(reads, i)
 		case probing:
 			reads, probes = append(reads, i), append(probes, i)
-		case inserting:
-			inserts = append(inserts, i)
+		case claiming:
+			claims = append(claims, i)
+		case finishing:
+			finishes = append(finishes, i)
 		case completing:
 			completions = append(completions, i)
 		default:
 			others = append(others, b.single(i))
 		}
 	}
+	if len(glances) > 0 {
+		queries = append(queries, b.read(b.sql.glance, glances))
+	}
 	if len(probes) > 0 {
 		queries = append(queries, b.probe(probes))
 	}
 	if len(reads) > 0 {
-		queries = append(queries, b.read(reads))
+		queries = append(queries, b.read(b.sql.read, reads))
 	}
-	if len(inserts) > 0 {
-		queries = append(queries, b.insert(inserts))
+	if len(claims) > 0 {
+		queries = append(queries, b.claim(claims))
+	}
+	if len(finishes) > 0 {
+		queries = append(queries, b.finish(finishes))
 	}
 	if len(completions) > 0 {
 		queries = append(queries, b.complete(completions))
@@ -176,13 +202,13 @@ func (b *batch) byKey(group []int) map[string][]int {
 func (b *batch) arrays(group []int, fields []field, values func(*change) []any) []any {
 	elements := make([]any, len(fields)*len(group))
 	for row, i := range group {
-		for column, value := range values(&b.requests[i].change)[:len(fields)] {
+		for column, value := range values(b.requests[i].change)[:len(fields)] {
 			elements[column*len(group)+row] = value
 		}
 	}
 	args := make([]any, len(fields))
 	for column, f := range fields {
-		args[column] = array{f.arrayOID, elements[column*len(group):][:len(group)]}
+		args[column] = array{f.oid, elements[column*len(group):][:len(group)]}
 	}
 	return args
 }
@@ -211,12 +237,26 @@ func (b *batch) eachRow(group []int) func(pgx.Row) error {
 			if err != nil {
 				return err
 			}
-			if stored.finding != written || stored.version() == b.requests[i].change.version {
-				b.replies[i].row = stored
-				b.replies[i].made = stored.finding == written
-			}
+			b.replies[i].found = &stored
 		}
 		return nil
+	}
+}
+
+// eachWritten returns a function that reads [writtenColumns] into the reply of the
+// request that wrote them.
+func (b *batch) eachWritten(group []int) func(pgx.Row) error {
+	index := b.byKey(group)
+	return func(source pgx.Row) error {
+		var version int64
+		var startedAt, expiresAt pgtype.Timestamptz
+		err := source.Scan(nil, &version, &startedAt, &expiresAt)
+		for _, i := range index[keyOf(source)] {
+			if b.requests[i].change.version == version {
+				b.replies[i] = reply{made: true, startedAt: startedAt.Time, expiresAt: expiresAt.Time}
+			}
+		}
+		return err
 	}
 }
 
@@ -228,15 +268,22 @@ func (b *batch) probe(group []int) query {
 	return query{b.sql.probe, b.arrays(group, writeFields[:2], keyAndLock), b.eachKey(group, func(r *reply) { r.held = true })}
 }
 
-func (b *batch) read(group []int) query {
-	return query{b.sql.read, b.arrays(group, writeFields[:1], keyAndLock), b.eachRow(group)}
+func (b *batch) read(sql string, group []int) query {
+	return query{sql, b.arrays(group, writeFields[:1], keyAndLock), b.eachRow(group)}
 }
 
-func (b *batch) insert(group []int) query {
+func (b *batch) claim(group []int) query {
 	if len(group) == 1 {
-		return query{b.sql.insertOne, b.requests[group[0]].change.values(), b.eachRow(group)}
+		return query{b.sql.claimOne, b.requests[group[0]].change.claimValues(), b.eachWritten(group)}
 	}
-	return query{b.sql.insertMany, b.arrays(group, writeFields, (*change).values), b.eachRow(group)}
+	return query{b.sql.claimMany, b.arrays(group, claimFields, (*change).claimValues), b.eachWritten(group)}
+}
+
+func (b *batch) finish(group []int) query {
+	if len(group) == 1 {
+		return query{b.sql.finishOne, b.requests[group[0]].change.finishValues(), b.eachKey(group, markMade)}
+	}
+	return query{b.sql.finishMany, b.arrays(group, finishFields, (*change).finishValues), b.eachKey(group, markMade)}
 }
 
 func (b *batch) complete(group []int) query {
@@ -249,8 +296,10 @@ func (b *batch) complete(group []int) query {
 func (b *batch) single(i int) query {
 	r, group := b.requests[i], []int{i}
 	switch r.kind {
+	case inserting:
+		return query{b.sql.insert, r.change.values(), b.eachWritten(group)}
 	case updating:
-		return query{b.sql.update, r.change.conditionalValues(), b.eachRow(group)}
+		return query{b.sql.update, r.change.conditionalValues(), b.eachWritten(group)}
 	case deleting:
 		return query{b.sql.delete, r.change.conditionalValues(), b.eachKey(group, markMade)}
 	}
@@ -261,7 +310,7 @@ func (b *batch) single(i int) query {
 // new row. They do nothing unless the row has the version that was written.
 func (b *batch) stepQueries() (queries []query) {
 	for i, r := range b.requests {
-		switch c := &r.change; {
+		switch c := r.change; {
 		case r.kind != inserting && r.kind != updating:
 		case c.Action == backend.Claim && c.KeepSteps:
 			queries = append(queries, b.sql.stepsAt(c.Key, c.version, func(step backend.Step) {

@@ -52,21 +52,39 @@ func (c *change) size() int {
 // values returns the parameters for [writeFields].
 func (c *change) values() []any {
 	content := &c.Content
-	var startedAt, expiresIn, stepNames any
+	var startedAt, stepNames any
 	if !content.StartedAt.IsZero() {
 		startedAt = content.StartedAt.UnixMicro()
-	}
-	if c.Action == backend.Put && c.ExpiresIn != backend.Forever {
-		expiresIn = c.ExpiresIn.Microseconds()
 	}
 	if content.State == backend.Completed {
 		stepNames = nullIfEmpty(encodeNames(content.StepNames))
 	}
-	return []any{
-		[]byte(c.Key), c.lock, c.version, int64(c.Token.Owner), int64(c.Token.Serial),
-		int64(content.State), int64(content.TTL), int64(content.Attempts), startedAt, expiresIn,
-		nullIfEmpty(content.Fingerprint), nullIfEmpty(content.Note), nullIfEmpty(content.Result), content.ResultDropped, stepNames,
+	return c.valuesWith(int64(content.State), int64(content.TTL), int64(content.Attempts), startedAt, c.expiresIn(),
+		nullIfEmpty(content.Fingerprint), nullIfEmpty(content.Note), nullIfEmpty(content.Result), content.ResultDropped, stepNames)
+}
+
+// claimValues returns the parameters for [claimFields].
+func (c *change) claimValues() []any {
+	return c.valuesWith(int64(c.Content.TTL), nullIfEmpty(c.Content.Fingerprint), nullIfEmpty(c.Content.Note))
+}
+
+// finishValues returns the parameters for [finishFields].
+func (c *change) finishValues() []any {
+	return c.valuesWith(c.expiresIn(), nullIfEmpty(c.Content.Result), c.Content.ResultDropped)
+}
+
+// valuesWith returns the parameters with which every write starts, and then rest.
+func (c *change) valuesWith(rest ...any) []any {
+	first := [...]any{[]byte(c.Key), c.lock, c.version, int64(c.Token.Owner), int64(c.Token.Serial)}
+	return slices.Concat(first[:], rest)
+}
+
+// expiresIn is a number of microseconds, or nil for never.
+func (c *change) expiresIn() any {
+	if c.Action != backend.Put || c.ExpiresIn == backend.Forever {
+		return nil
 	}
+	return c.ExpiresIn.Microseconds()
 }
 
 // conditionalValues returns the parameters for [writeFields] and [conditionFields].
@@ -81,7 +99,7 @@ func (c *change) condition() []any {
 
 // stepValues returns the parameters for [addStepsSQL].
 func (c *change) stepValues() []any {
-	names, values, dropped := array{oid: pgtype.ByteaArrayOID}, array{oid: pgtype.ByteaArrayOID}, array{oid: pgtype.BoolArrayOID}
+	names, values, dropped := array{oid: pgtype.ByteaOID}, array{oid: pgtype.ByteaOID}, array{oid: pgtype.BoolOID}
 	for _, step := range c.Steps {
 		names.elements = append(names.elements, []byte(step.Name))
 		values.elements = append(values.elements, nullIfEmpty(step.Value))

@@ -31,7 +31,7 @@ type pendingWrite struct {
 	hasBuried   bool  // it has looked for dead owners, which once is enough
 
 	done   bool
-	result backend.Result
+	result *backend.Result // where to put it
 }
 
 var (
@@ -55,25 +55,41 @@ func (db *database) Commit(ctx context.Context, writes []backend.Write, results 
 	defer db.writers.Done()
 	pending := make([]*pendingWrite, len(writes))
 	for i := range writes {
-		pending[i] = &pendingWrite{change: newChange(db.schema, writes[i]), next: firstTry(&writes[i])}
+		pending[i] = &pendingWrite{change: newChange(db.schema, writes[i]), next: db.firstRequest(&writes[i]), result: &results[i]}
 	}
 	db.drive(ctx, slices.Clone(pending), db.timing.patience())
-	for i, p := range pending {
-		results[i] = p.result
+	for _, p := range pending {
 		db.settleToken(p)
+		if statementFor(&p.Write) == claiming {
+			db.forecast.note(p.result.Conflict)
+		}
 		if p.isEnding() && p.result.Err != nil && isTransient(p.result.Err) {
-			p.done, p.alone = false, true
+			p.done, p.alone, p.result = false, true, new(backend.Result)
 			db.background.Go(func() { db.drive(db.open, []*pendingWrite{p}, lateEndingPatience) })
 		}
 	}
 }
 
-func firstTry(w *backend.Write) requestKind {
+// firstRequest takes the shortcuts that suit the usual key.
+func (db *database) firstRequest(w *backend.Write) requestKind {
+	kind := statementFor(w)
+	switch {
+	case kind == claiming && db.forecast.expectsRepeat():
+		return glancing
+	case kind == completing && len(w.Content.StepNames) == 0:
+		return finishing
+	}
+	return kind
+}
+
+func statementFor(w *backend.Write) requestKind {
 	switch {
 	case w.Action == backend.AddSteps:
 		return addingSteps
 	case w.Action == backend.Delete:
 		return deleting
+	case w.If == backend.IfAbsent && w.Action == backend.Claim && w.Content.Attempts == 1 && w.Content.StartedAt.IsZero():
+		return claiming
 	case w.If == backend.IfAbsent:
 		return inserting
 	case w.If == backend.IfClaimedOrAbsent && w.Content.State == backend.Completed:
@@ -86,7 +102,7 @@ func (p *pendingWrite) isEnding() bool { return p.IsForClaim() && p.Action != ba
 
 func (p *pendingWrite) finish(result backend.Result) {
 	p.done = true
-	p.result = result
+	*p.result = result
 }
 
 // drive tries the writes until each is done.
@@ -150,7 +166,7 @@ func (db *database) nextRequest(p *pendingWrite) *request {
 	if kind.writes() {
 		p.tries++
 	}
-	return &request{kind: kind, change: p.change, alone: p.alone, failures: p.failures}
+	return &request{kind: kind, change: &p.change, alone: p.alone, failures: p.failures}
 }
 
 // giveToken reports whether the claim p has a token under which work may start.
@@ -177,16 +193,18 @@ func (db *database) advance(ctx context.Context, p *pendingWrite, r *request) (p
 		p.inDoubt = true
 		p.next = probing
 	case reply.made:
-		p.finish(backend.Result{Row: p.writtenRow(&reply.row), Steps: reply.steps})
-	case r.kind.writes() && (!reply.row.exists || reply.row.needsJudging()):
+		p.finish(backend.Result{Row: p.writtenRow(reply), Steps: reply.steps})
+	case r.kind == glancing && !reply.row().exists:
+		p.next = claiming
+	case r.kind.writes(), reply.row().needsJudging():
 		p.next = probing
-	case reply.row.damage != nil:
-		p.finish(backend.Result{Err: reply.row.damage})
-	case reply.row.finding == ownerSilent && !p.hasBuried && db.buryDeadOwners(ctx):
+	case reply.row().damage != nil:
+		p.finish(backend.Result{Err: reply.row().damage})
+	case reply.row().finding == ownerSilent && !p.hasBuried && db.buryDeadOwners(ctx):
 		p.hasBuried = true
 		p.next = probing
 	default:
-		return db.decide(p, &reply.row, reply.held)
+		return db.decide(p, reply.row(), reply.held)
 	}
 	return true
 }
@@ -211,17 +229,20 @@ func (p *pendingWrite) fail(ctx context.Context, reply *reply) (progressed bool)
 	return false
 }
 
-func (p *pendingWrite) writtenRow(stored *storedRow) backend.Row {
-	if p.IsForClaim() || !stored.exists {
+func (p *pendingWrite) writtenRow(reply *reply) backend.Row {
+	if p.IsForClaim() || p.Action == backend.Delete {
 		return backend.Row{}
 	}
-	return stored.judged(p.Key)
+	return backend.Row{
+		Key: p.Key, Version: backend.Version{uint64(p.version)}, Token: p.Token,
+		Content: backend.Content{State: p.Content.State, StartedAt: reply.startedAt}, ExpiresAt: reply.expiresAt,
+	}
 }
 
 // decide chooses what follows for a write that was not made, given its key's row.
 func (db *database) decide(p *pendingWrite, stored *storedRow, held bool) (progressed bool) {
 	row := stored.judged(p.Key)
-	p.next, p.replaces = firstTry(&p.Write), 0
+	p.next, p.replaces = statementFor(&p.Write), 0
 	switch {
 	case stored.version() == p.version && p.Action != backend.AddSteps:
 		p.next, p.replaces = updating, p.version
@@ -245,7 +266,7 @@ func (db *database) decide(p *pendingWrite, stored *storedRow, held bool) (progr
 	if p.Action != backend.Claim {
 		return p.tries < 2
 	}
-	if !db.owner.mayStartWork(p.Token.Owner) {
+	if !db.giveToken(p) {
 		p.obstacle = errUnconfirmed
 		return false
 	}

@@ -106,7 +106,7 @@ func (db *database) findOutcome(c change, commitErr error) backend.Result {
 	var stored storedRow
 	err := db.retry(db.life, func(int) error {
 		found, err := db.read(db.life, c.Key, probing)
-		stored = found.row
+		stored = *found.row()
 		if found.held {
 			return errKeyLocked
 		}
@@ -121,7 +121,7 @@ func (db *database) findOutcome(c change, commitErr error) backend.Result {
 	// Writing it again makes sure that standbys have it, and so all that came before.
 	c.replaces = c.version
 	c.If, c.Seen = backend.IfUnchanged, stored.row.Version
-	again := &pendingWrite{change: c, next: updating}
+	again := &pendingWrite{change: c, next: updating, result: new(backend.Result)}
 	db.drive(db.life, []*pendingWrite{again}, db.timing.patience())
 	if again.result.Err != nil {
 		return backend.Result{Err: fmt.Errorf("the commit was made, and may not be on the standbys: %w", again.result.Err)}

@@ -15,15 +15,16 @@ import (
 
 // A database is the back end of one open store.
 type database struct {
-	config backend.Config
-	schema schema
-	sql    statements
-	txSQL  txStatements
-	timing timing
-	conns  *connections
-	queue  queue
-	owner  owner
-	claims *claims
+	config   backend.Config
+	schema   schema
+	sql      statements
+	txSQL    txStatements
+	timing   timing
+	conns    *connections
+	queue    queue
+	owner    owner
+	claims   *claims
+	forecast forecast
 
 	blocked      chan struct{} // has a value if a write has waited long
 	counting     chan struct{} // full while Stats runs

@@ -161,8 +161,8 @@ func (k *keyedTransaction) take(ctx context.Context) (backend.Row, error) {
 // firstRead keeps a new key's read out of tx. Under SERIALIZABLE it would lock a
 // page of the index, and transactions on neighbouring keys would fail each other.
 func (k *keyedTransaction) firstRead(ctx context.Context) (storedRow, error) {
-	found, err := k.db.read(ctx, k.key, reading)
-	if err != nil || !found.row.exists {
+	found, err := k.db.read(ctx, k.key, glancing)
+	if err != nil || !found.row().exists {
 		return storedRow{}, err
 	}
 	return k.read(ctx)
@@ -176,7 +176,7 @@ func (k *keyedTransaction) read(ctx context.Context) (storedRow, error) {
 		return stored, err
 	}
 	found, err := k.db.read(ctx, k.key, reading)
-	return found.row, err
+	return *found.row(), err
 }
 
 func (k *keyedTransaction) awaitClaim(ctx context.Context, row *backend.Row) error {

@@ -17,12 +17,6 @@ type query struct {
 	each func(pgx.Row) error
 }
 
-// An array is a parameter whose elements may be nil.
-type array struct {
-	oid      uint32
-	elements []any
-}
-
 // settingsSQL applies what the store's statements rely on, to the transaction if
 // isLocal is set and else to the session. It also says if the server is a standby.
 //
@@ -97,10 +91,7 @@ func pipeline(ctx context.Context, conn *pgx.Conn, queries []query) error {
 	prepares := stateOf(conn.PgConn()).prepares
 	var batch pgconn.Batch
 	for _, q := range queries {
-		params, err := encodeParams(conn.TypeMap(), q.args)
-		if err != nil {
-			return err
-		}
+		params := encodeParams(q.args)
 		if !prepares {
 			batch.ExecParams(q.sql, params, nil, allBinary, allBinary)
 			continue
@@ -131,29 +122,4 @@ func readRows(rows pgx.Rows, each func(pgx.Row) error) error {
 	}
 	rows.Close()
 	return rows.Err()
-}
-
-func encodeParams(types *pgtype.Map, args []any) ([][]byte, error) {
-	params := make([][]byte, len(args))
-	for i, arg := range args {
-		var oid uint32
-		switch typed := arg.(type) {
-		case nil:
-			continue
-		case []byte:
-			params[i] = typed
-			continue
-		case int64:
-			oid = pgtype.Int8OID
-		case bool:
-			oid = pgtype.BoolOID
-		case array:
-			oid, arg = typed.oid, pgtype.FlatArray[any](typed.elements)
-		}
-		var err error
-		if params[i], err = types.Encode(oid, pgtype.BinaryFormatCode, arg, nil); err != nil {
-			return nil, err
-		}
-	}
-	return params, nil
 }

@@ -10,20 +10,20 @@ import (
 // Get implements [backend.Backend].
 func (db *database) Get(ctx context.Context, key string) (backend.Row, error) {
 	found, err := db.read(ctx, key, reading)
-	return found.row.judged(key), err
+	return found.row().judged(key), err
 }
 
 // read returns key's row once the fate of its owner is settled, as far as it can be.
 func (db *database) read(ctx context.Context, key string, kind requestKind) (reply, error) {
 	found, err := db.readOnce(ctx, key, kind)
-	if found.row.finding == ownerSilent && db.buryDeadOwners(ctx) {
+	if found.row().finding == ownerSilent && db.buryDeadOwners(ctx) {
 		return db.readOnce(ctx, key, kind)
 	}
 	return found, err
 }
 
 func (db *database) readOnce(ctx context.Context, key string, kind requestKind) (found reply, err error) {
-	target := change{Write: backend.Write{Key: key}, lock: db.schema.keyLock(key)}
+	target := &change{Write: backend.Write{Key: key}, lock: db.schema.keyLock(key)}
 	ask := func(failures int, alone bool) reply {
 		r := &request{kind: kind, change: target, failures: failures, alone: alone}
 		db.queue.submit(ctx, db.open.Done(), r)
@@ -35,7 +35,7 @@ func (db *database) readOnce(ctx context.Context, key string, kind requestKind) 
 		}
 		return found.err
 	})
-	if err = errors.Join(err, found.row.damage); err != nil {
+	if err = errors.Join(err, found.row().damage); err != nil {
 		return reply{}, err
 	}
 	return found, nil

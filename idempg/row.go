@@ -16,8 +16,7 @@ import (
 type finding int64
 
 const (
-	written     finding = iota // the statement wrote it
-	unjudged                   // its owner and its steps were not looked up
+	unjudged    finding = iota // its owner and its steps were not looked up
 	ownerAlive                 // or it is not in progress, and needs none
 	ownerSilent                // its owner may be due to be taken for dead
 	ownerDead

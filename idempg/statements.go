@@ -2,6 +2,7 @@ package idempg
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -21,19 +22,29 @@ const ownTag = "/* idempg */ "
 // A field is one of the values that describe a write.
 type field struct {
 	name, sqlType string
-	arrayOID      uint32
+	oid           uint32
 }
 
-func bigint(name string) field  { return field{name, "bigint", pgtype.Int8ArrayOID} }
-func bytea(name string) field   { return field{name, "bytea", pgtype.ByteaArrayOID} }
-func boolean(name string) field { return field{name, "boolean", pgtype.BoolArrayOID} }
+func bigint(name string) field  { return field{name, "bigint", pgtype.Int8OID} }
+func bytea(name string) field   { return field{name, "bytea", pgtype.ByteaOID} }
+func boolean(name string) field { return field{name, "boolean", pgtype.BoolOID} }
+
+// fieldsWith returns the fields with which every write starts, and then rest.
+func fieldsWith(rest ...field) []field {
+	return append([]field{bytea("key"), bigint("lock"), bigint("version"), bigint("owner"), bigint("claim")}, rest...)
+}
 
 // writeFields are in the order of [change.values].
-var writeFields = []field{
-	bytea("key"), bigint("lock"), bigint("version"), bigint("owner"), bigint("claim"),
+var writeFields = fieldsWith(
 	bigint("state"), bigint("ttl_ns"), bigint("attempts"), bigint("started_at"), bigint("expires_in"),
 	bytea("fingerprint"), bytea("note"), bytea("result"), boolean("result_dropped"), bytea("step_names"),
-}
+)
+
+// claimFields are in the order of [change.claimValues].
+var claimFields = fieldsWith(bigint("ttl_ns"), bytea("fingerprint"), bytea("note"))
+
+// finishFields are in the order of [change.finishValues].
+var finishFields = fieldsWith(bigint("expires_in"), bytea("result"), boolean("result_dropped"))
 
 // conditionFields are in the order of [change.condition].
 var conditionFields = []field{
@@ -93,25 +104,53 @@ var timeColumns = microseconds("k.started_at") + " AS started_at, " +
 // unjudgedColumns are cheap to plan and to start, and enough for a replay.
 var unjudgedColumns = rowColumns("k.step_names", fmt.Sprint(unjudged))
 
-// writtenColumns echo none of a write's bytes but its key.
-var writtenColumns = `k.key, k.version, k.owner, k.claim, k.state, k.ttl_ns, k.attempts, ` + timeColumns + `,
-	NULL::bytea, NULL::bytea, NULL::bytea, k.result_dropped, NULL::bytea, ` + fmt.Sprint(written)
+// writtenColumns are what [batch.eachWritten] reads of the row k.
+const writtenColumns = `k.key, k.version, k.started_at, k.expires_at`
 
-// insertSQL inserts the keys that have no row, and returns those and the rows
-// that it found. A key that is in neither was locked, or has just been written.
-func insertSQL(writes, keyMatches string) string {
+// insertSQL inserts a key unless it has a row or is locked.
+var insertSQL = `
+	INSERT INTO {schema}.keys AS k (key, ` + storedColumns + `)
+	SELECT w.key, ` + writtenValues + ` FROM ` + oneRow(writeFields...) + ` WHERE ` + mayWrite + `
+	ON CONFLICT (key) DO NOTHING
+	RETURNING ` + writtenColumns
+
+// claimSQL is insertSQL for first attempts. It and finishSQL leave out all that the
+// usual key does not need, since starting a statement costs more than writing a row.
+func claimSQL(claims, ownerIsAlive string) string {
 	return `
-		WITH found AS (
-			SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = ` + keyMatches + `
-		), inserted AS (
-			INSERT INTO {schema}.keys AS k (key, ` + storedColumns + `)
-			SELECT w.key, ` + writtenValues + ` FROM ` + writes + `
-			WHERE CASE WHEN w.key IN (SELECT key FROM found) THEN false ELSE ` + mayWrite + ` END
-			ON CONFLICT (key) DO NOTHING
-			RETURNING ` + writtenColumns + `
-		)
-		SELECT * FROM found UNION ALL SELECT * FROM inserted`
+		INSERT INTO {schema}.keys AS k (key, version, owner, claim, state, ttl_ns, attempts, started_at, fingerprint, note, result_dropped)
+		SELECT w.key, w.version, w.owner, w.claim, 1, w.ttl_ns, 1, clock_timestamp(), w.fingerprint, w.note, false
+		FROM ` + claims + ` WHERE ` + ownerIsAlive + ` AND pg_try_advisory_xact_lock(w.lock)
+		ON CONFLICT (key) DO NOTHING
+		RETURNING ` + writtenColumns
 }
+
+// These check the owners of one claim and of many, with one look at the table.
+const (
+	ownerIsAlive   = `(SELECT true FROM {schema}.owners WHERE id = $4::bigint)`
+	ownersAreAlive = `w.owner = ANY (ARRAY(SELECT id FROM {schema}.owners WHERE id = ANY ($4::bigint[])))`
+)
+
+// finishSQL completes one claim that is in progress and has no steps.
+var finishSQL = `
+	UPDATE {schema}.keys k SET version = w.version, state = 2, note = NULL, result = w.result, result_dropped = w.result_dropped,
+		expires_at = clock_timestamp() + w.expires_in * interval '1 microsecond'
+	FROM ` + oneRow(finishFields...) + `
+	WHERE k.key = w.key AND k.owner = w.owner AND k.claim = w.claim AND k.state < 2 AND k.steps_added = 0
+		AND pg_try_advisory_xact_lock(w.lock)
+	RETURNING k.key`
+
+// finishManySQL is finishSQL for arrays, in which it finds a row's values by the
+// number of its claim. A join could be planned for an empty table, and then scan a full one.
+var finishManySQL = strings.ReplaceAll(`
+	UPDATE {schema}.keys k SET state = 2, note = NULL, (version, expires_at, result, result_dropped) = (
+		SELECT ($3::bigint[])[i], clock_timestamp() + ($6::bigint[])[i] * interval '1 microsecond',
+			($7::bytea[])[i], ($8::boolean[])[i]
+		FROM (SELECT {i} OFFSET 0) found(i))
+	WHERE k.key = ANY ($1::bytea[]) AND k.state < 2 AND k.steps_added = 0 AND (
+		SELECT CASE WHEN k.owner = ($4::bigint[])[i] THEN pg_try_advisory_xact_lock(($2::bigint[])[i]) END
+		FROM (SELECT {i} OFFSET 0) found(i))
+	RETURNING k.key`, "{i}", "array_position($5::bigint[], k.claim)")
 
 // completeSQL completes claims whose keys are still theirs or absent, and returns
 // those keys. It writes a completion again if it finds it made already.
@@ -135,7 +174,7 @@ func completeSQL(writes string) string {
 		SELECT key FROM completed`
 }
 
-var conditionalWrite = oneRow(append(writeFields[:len(writeFields):len(writeFields)], conditionFields...)...)
+var conditionalWrite = oneRow(slices.Concat(writeFields, conditionFields)...)
 
 var updateSQL = `
 	WITH updated AS (
@@ -182,26 +221,32 @@ func isHeld(keyLock string) string {
 
 // statements is the SQL that a store sends most, for its schema.
 type statements struct {
-	insertOne, insertMany     string
+	claimOne, claimMany       string
 	completeOne, completeMany string
-	update, delete            string
+	finishOne, finishMany     string
+	insert, update, delete    string
 	addSteps, readSteps       string
-	read, probe               string
+	glance, read, probe       string
 }
 
 func newStatements(s schema, readOnly bool) statements {
 	own := func(sql string) string { return ownTag + s.qualify(sql) }
+	const keysInArray = ` FROM {schema}.keys k WHERE k.key = ANY ($1::bytea[])`
 	return statements{
-		insertOne:    own(insertSQL(oneRow(writeFields...), "$1::bytea")),
-		insertMany:   own(insertSQL(manyRows(writeFields...), "ANY ($1::bytea[])")),
+		claimOne:     own(claimSQL(oneRow(claimFields...), ownerIsAlive)),
+		claimMany:    own(claimSQL(manyRows(claimFields...), ownersAreAlive)),
+		finishOne:    own(finishSQL),
+		finishMany:   own(finishManySQL),
 		completeOne:  own(completeSQL(oneRow(writeFields...))),
 		completeMany: own(completeSQL(manyRows(writeFields...))),
+		insert:       own(insertSQL),
 		update:       own(updateSQL),
 		delete:       own(deleteSQL),
 		addSteps:     own(addStepsSQL),
 		readSteps:    own(readStepsSQL),
-		read:         own(`SELECT ` + judgedColumns(readOnly) + ` FROM {schema}.keys k WHERE k.key = ANY ($1::bytea[])`),
-		probe:        own(`SELECT w.key FROM ` + manyRows(bytea("key"), bigint("lock")) + ` WHERE ` + isHeld("w.lock")),
+		glance:       own(`SELECT ` + unjudgedColumns + keysInArray),
+		read:         own(`SELECT ` + judgedColumns(readOnly) + keysInArray),
+		probe:        own(`SELECT w.key FROM ` + manyRows(writeFields[:2]...) + ` WHERE ` + isHeld("w.lock")),
 	}
 }
 

@@ -146,7 +146,8 @@ func (db *database) clearStrays(ctx context.Context) error {
 		var requests []*request
 		for i := range page {
 			if write, isStray := db.strayWrite(&page[i].row); isStray {
-				requests = append(requests, &request{kind: firstTry(&write), change: newChange(db.schema, write)})
+				c := newChange(db.schema, write)
+				requests = append(requests, &request{kind: statementFor(&write), change: &c})
 			}
 		}
 		if len(requests) > 0 {

@@ -91,10 +91,7 @@ func newTxStatements(s schema) txStatements {
 				encode(fingerprint, 'hex'), encode(note, 'hex'), encode(result, 'hex'), result_dropped,
 				encode(step_names, 'hex'), finding
 			FROM (SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = $1::bytea) k`),
-		insert: s.qualify(`
-			INSERT INTO {schema}.keys (key, ` + storedColumns + `)
-			SELECT w.key, ` + writtenValues + ` FROM ` + oneRow(writeFields...) + `
-			WHERE pg_try_advisory_xact_lock(w.lock) ON CONFLICT (key) DO NOTHING`),
+		insert:   s.qualify(insertSQL),
 		update:   s.qualify(updateSQL),
 		complete: s.qualify(completeSQL(oneRow(writeFields...))),
 	}
