@@ -158,7 +158,10 @@ var finishManySQL = strings.ReplaceAll(`
 // As an upsert it needs no join, whose plan could be made for an empty table.
 // And above READ COMMITTED it fails on a claim that is newer than the snapshot,
 // which an UPDATE would miss.
-func completeSQL(writes string) string {
+//
+// anyOf turns the keys that have steps into an operand of =. One key needs no
+// array, for which a caller's session might plan to scan all steps.
+func completeSQL(writes, anyOf string) string {
 	return `
 		WITH completed AS (
 			INSERT INTO {schema}.keys AS k (key, ` + storedColumns + `)
@@ -169,10 +172,15 @@ func completeSQL(writes string) string {
 				OR k.version = excluded.version OR k.expires_at <= clock_timestamp()
 			RETURNING k.key, k.steps_added
 		), cleared AS (
-			DELETE FROM {schema}.steps WHERE key = ANY (ARRAY(SELECT key FROM completed WHERE steps_added > 0))
+			DELETE FROM {schema}.steps WHERE key = ` + fmt.Sprintf(anyOf, "SELECT key FROM completed WHERE steps_added > 0") + `
 		)
 		SELECT key FROM completed`
 }
+
+var (
+	completeOneSQL  = completeSQL(oneRow(writeFields...), "(%s)")
+	completeManySQL = completeSQL(manyRows(writeFields...), "ANY (ARRAY(%s))")
+)
 
 var conditionalWrite = oneRow(slices.Concat(writeFields, conditionFields)...)
 
@@ -237,8 +245,8 @@ func newStatements(s schema, readOnly bool) statements {
 		claimMany:    own(claimSQL(manyRows(claimFields...), ownersAreAlive)),
 		finishOne:    own(finishSQL),
 		finishMany:   own(finishManySQL),
-		completeOne:  own(completeSQL(oneRow(writeFields...))),
-		completeMany: own(completeSQL(manyRows(writeFields...))),
+		completeOne:  own(completeOneSQL),
+		completeMany: own(completeManySQL),
 		insert:       own(insertSQL),
 		update:       own(updateSQL),
 		delete:       own(deleteSQL),

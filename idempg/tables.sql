@@ -32,6 +32,13 @@ CREATE TABLE {schema}.steps (
     PRIMARY KEY (key, name)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02);
 
+-- The planner would keep samples of these, which outlast the rows.
+ALTER TABLE {schema}.keys
+    ALTER key SET STATISTICS 0, ALTER fingerprint SET STATISTICS 0, ALTER note SET STATISTICS 0,
+    ALTER result SET STATISTICS 0, ALTER step_names SET STATISTICS 0;
+ALTER TABLE {schema}.steps
+    ALTER key SET STATISTICS 0, ALTER name SET STATISTICS 0, ALTER value SET STATISTICS 0;
+
 -- A key in progress whose owner is not here is interrupted.
 CREATE TABLE {schema}.owners (
     id    bigint PRIMARY KEY,

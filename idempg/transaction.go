@@ -93,7 +93,7 @@ func newTxStatements(s schema) txStatements {
 			FROM (SELECT ` + unjudgedColumns + ` FROM {schema}.keys k WHERE k.key = $1::bytea) k`),
 		insert:   s.qualify(insertSQL),
 		update:   s.qualify(updateSQL),
-		complete: s.qualify(completeSQL(oneRow(writeFields...))),
+		complete: s.qualify(completeOneSQL),
 	}
 }
 
