@@ -22,13 +22,15 @@ const (
 )
 
 // ownerFinding returns the [finding] for the row k. A read-only store cannot
-// remove an owner, so it shows what another store would conclude.
+// remove an owner, so it shows what another store would conclude. Nor can it write
+// a heartbeat, so after a clean restart it counts the grace from the server's start.
 func ownerFinding(readOnly bool) string {
 	verdict := fmt.Sprintf(`CASE WHEN %s AND NOT %s THEN %d ELSE %d END`, heartbeatCounts, graceIsOver, ownerAlive, ownerSilent)
 	if readOnly {
+		const restartIsOver = `pg_postmaster_start_time() + 1.2 * o.grace < clock_timestamp()`
 		verdict = fmt.Sprintf(`CASE WHEN (%s AND %s) IS NOT TRUE THEN %[3]d
 			WHEN NOT pg_try_advisory_lock(o.id) THEN %[3]d WHEN pg_advisory_unlock(o.id) THEN %[4]d END`,
-			heartbeatCounts, graceIsOver, ownerAlive, ownerDead)
+			restartIsOver, graceIsOver, ownerAlive, ownerDead)
 	}
 	return fmt.Sprintf(`CASE WHEN k.state <> 1 THEN %d ELSE coalesce((
 		SELECT %s FROM {schema}.owners o LEFT JOIN {schema}.heartbeats h ON h.owner = o.id WHERE o.id = k.owner), %d) END`,

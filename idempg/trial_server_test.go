@@ -72,6 +72,15 @@ func TestTrialRestarts(t *testing.T) {
 		require.ErrorIs(t, rideOut(t, at, server.Crash, server.Resume), errResultLost)
 	})
 
+	t.Run("a reader sees a death from before a restart", func(t *testing.T) {
+		at := siteOn(t, server)
+		owner := at.openWithGrace(time.Second)
+		begin(t, owner, "k")
+		idempg.Vanish(owner)
+		require.NoError(t, errors.Join(server.Stop(), server.Resume()))
+		awaitState(t, at.openWith(idempg.Options{Options: idemstore.Options{ReadOnly: true}}), "k", idemstore.Interrupted)
+	})
+
 	for name, down := range map[string]func() error{"clean": server.Stop, "crash": server.Crash} {
 		t.Run("the grace starts again after a "+name, func(t *testing.T) {
 			at := siteOn(t, server)
