@@ -14,9 +14,9 @@ import (
 )
 
 // CompleteTx completes a held claim inside tx, and commits tx: the caller's rows
-// and the result are recorded together, or neither is. tx must be on the store's
-// database, and not be a savepoint of another transaction. Whatever happens, tx
-// has ended when CompleteTx returns.
+// and the result are recorded together, or neither is. It refuses a tx that is on
+// another database than the store, or is a savepoint of another transaction.
+// Whatever happens, tx has ended when CompleteTx returns.
 //
 // If the claim is lost, it rolls tx back and returns [idemstore.ErrClaimLost].
 // After any other failure the claim stays open, to be completed again or
@@ -89,6 +89,9 @@ func (db *database) completeAndCommit(tx transaction, c change) backend.Result {
 
 // complete writes the completion in tx, unless the claim is lost.
 func (db *database) complete(ctx context.Context, tx transaction, c *change) (made bool, err error) {
+	if _, err := db.checkTransaction(ctx, tx); err != nil {
+		return false, err
+	}
 	// If the commit never arrives, the server must not keep the key locked for good.
 	limit := max(db.timing.grace, db.timing.attempt(0))
 	if err := tx.exec(ctx, fmt.Sprint("SET LOCAL idle_in_transaction_session_timeout = ", limit.Milliseconds())); err != nil {

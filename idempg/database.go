@@ -30,6 +30,7 @@ type database struct {
 	counting     chan struct{} // full while Stats runs
 	transactions sync.Map      // has a txKey for each function of DoTx that is running
 	timeline     atomic.Pointer[string]
+	place        atomic.Pointer[string] // the latest value of placeSQL
 	commits      atomic.Int64
 	swept        atomic.Int64
 

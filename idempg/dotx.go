@@ -18,7 +18,7 @@ import (
 
 // DoTx runs fn once for key, inside the caller's transaction. The key is recorded
 // if and only if tx commits, so it is never left interrupted. In return fn must
-// have no effect outside tx, which must be on the store's database.
+// have no effect outside tx. DoTx refuses a tx that is not on the store's database.
 //
 // If fn fails or panics, what it did in tx is undone and the key is not recorded,
 // even if the caller then commits. The one error beside which both stand is
@@ -158,9 +158,17 @@ func (k *keyedTransaction) take(ctx context.Context) (backend.Row, error) {
 	}
 }
 
-// firstRead keeps a new key's read out of tx. Under SERIALIZABLE it would lock a
+// firstRead stays in tx if it can, since behind a pooler the callers' transactions
+// may have every connection. But under SERIALIZABLE a new key's read would lock a
 // page of the index, and transactions on neighbouring keys would fail each other.
 func (k *keyedTransaction) firstRead(ctx context.Context) (storedRow, error) {
+	isSerializable, err := k.db.checkTransaction(ctx, k.tx)
+	if err != nil {
+		return storedRow{}, err
+	}
+	if !isSerializable {
+		return k.read(ctx)
+	}
 	found, err := k.db.read(ctx, k.key, glancing)
 	if err != nil || !found.row().exists {
 		return storedRow{}, err

@@ -36,6 +36,7 @@ func (db *database) openSession(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	db.noteTimeline(ctx, conn)
+	_ = db.notePlace(conn.QueryRow(ctx, "SELECT "+placeSQL, pgx.QueryExecModeExec)) // or checkTransaction does
 	s := &session{db: db, conn: conn, id: db.owner.currentID()}
 	var register string
 	if s.id == 0 {

@@ -522,6 +522,65 @@ func TestCompleteTxRefusesASavepoint(t *testing.T) {
 	require.NoError(t, claim.Complete(nil))
 }
 
+func TestTransactionsRefuseAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	for _, driver := range []string{"pgx", "sql"} {
+		at := newSite(t)
+		shard := at.at(pgtest.URL(t))
+		shard.admin = newPool(t, shard.url)
+		s := newShop(shard, shard.url, driver, pgx.ReadCommitted)
+		s.store = at.open()
+
+		_, err := s.orderAndCommit("k")
+		require.ErrorContains(t, err, "not on the store's database")
+		claim := begin(t, s.store, "k")
+		require.ErrorContains(t, s.beginWithOrder("k").complete(claim, ""), "not on the store's database")
+		s.require("k", 0, idemstore.InProgress)
+		assert.Zero(t, s.number(`SELECT count(*) FROM @.keys`))
+	}
+}
+
+func TestTransactionsGoOnAfterARestart(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	server := pgtest.Private(t)
+	at := siteOn(t, server)
+	viaProxy, proxy := at.proxied()
+	store := viaProxy.open()
+	failHeartbeats := func(request []byte) pgtest.Fault {
+		if strings.Contains(string(request), "pg_walfile_name") {
+			return pgtest.CutRequest
+		}
+		return pgtest.Pass
+	}
+	proxy.SetRule(failHeartbeats) // so that the transaction is the first to meet the new server
+	require.NoError(t, errors.Join(server.Stop(), server.Resume()))
+	require.NoError(t, pgx.BeginFunc(bg, newPool(t, at.url), func(tx pgx.Tx) error {
+		_, _, err := idempg.DoTx(bg, store, tx, "k", func(context.Context) (int, error) { return 1, nil })
+		return err
+	}))
+	assert.Equal(t, idemstore.Completed, stateOf(t, store, "k"))
+}
+
+// Behind a pooler, the callers' transactions may have every connection to the server.
+func TestAUsualTransactionNeedsNoSecondConnection(t *testing.T) {
+	t.Parallel()
+	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead} {
+		at := newSite(t)
+		viaProxy, proxy := at.proxied()
+		s := newShop(viaProxy, at.url, "pgx", level)
+		claim := begin(t, s.store, "claimed")
+		disconnect(proxy)
+		for _, wantReplay := range []bool{false, true} {
+			replayed, err := s.orderAndCommit("k")
+			require.NoError(t, err)
+			assert.Equal(t, wantReplay, replayed)
+		}
+		require.NoError(t, s.beginWithOrder("claimed").complete(claim, ""))
+		proxy.SetRule(nil)
+	}
+}
+
 func TestTransactionsRefuseAFile(t *testing.T) {
 	t.Parallel()
 	file, err := idemstore.Open(filepath.Join(t.TempDir(), "store.db"), nil)
