@@ -2,7 +2,6 @@ package job
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -21,18 +20,20 @@ type Period struct {
 
 // PeriodAt returns the period of the given unit that holds t, in the local time zone.
 func PeriodAt(unit idemkey.Period, t time.Time) (Period, error) {
-	if err := checkLocalZone(); err != nil {
+	zone, err := localZone()
+	if err != nil {
 		return Period{}, err
 	}
-	return Period{Name: unit.Key(t, time.Local), End: unit.End(t, time.Local)}, nil
+	return Period{Name: unit.Key(t, zone), End: unit.End(t, zone)}, nil
 }
 
 // PeriodFor returns the period that holds a local date, which must have begun by now.
 func PeriodFor(unit idemkey.Period, date string, now time.Time) (Period, error) {
-	if err := checkLocalZone(); err != nil {
+	zone, err := localZone()
+	if err != nil {
 		return Period{}, err
 	}
-	start, err := firstInstant(unit, date, time.Local)
+	start, err := firstInstant(unit, date, zone)
 	if err != nil {
 		return Period{}, err
 	}
@@ -59,16 +60,3 @@ func (p Period) lastCatchUp() time.Time { return p.End.Add(CatchUpDays * day) }
 
 // MayBeForgotten reports whether the period is so old that it could have run and left no record.
 func (p Period) MayBeForgotten(now time.Time) bool { return p.Name != "" && now.After(p.lastCatchUp()) }
-
-// meansUTC matches the values of TZ for which UTC is the right answer: none, the system's zone where
-// it has none, the name, and a POSIX rule with no offset and no summer time.
-var meansUTC = regexp.MustCompile(`(?i)^(|/etc/localtime|UTC|GMT|([a-z]{3,}|<[a-z0-9+-]+>)[+-]?00?(:00){0,2})$`)
-
-// checkLocalZone refuses a TZ that Go could not load, and has replaced with UTC without a word.
-func checkLocalZone() error {
-	zone := os.Getenv("TZ")
-	if time.Local.String() != "UTC" || meansUTC.MatchString(strings.TrimPrefix(zone, ":")) {
-		return nil
-	}
-	return fmt.Errorf("TZ=%q is not the name of a time zone, so --per can't tell when a period starts; use a name such as Asia/Tokyo or UTC", zone)
-}
