@@ -195,6 +195,8 @@ func TestAReplayTakesItsInput(t *testing.T) {
 	for name, pipeline := range map[string]string{
 		"at once":              `seq 200000 | ` + run,
 		"from a late writer":   `rm -f over; { [ ! -e ledger ] || until [ -e over ]; do sleep 0.02; done; seq 200000; } | { ` + run + `; touch over; }`,
+		"with --retries":       `seq 200000 | idemstore run -q --key k --retries 1 --not-done 7 -- sh job.sh`,
+		"from a named pipe":    `rm -f fifo; mkfifo fifo; seq 200000 >fifo & ` + run + ` <fifo && wait $!`,
 		"through a wrapper":    `seq 200000 | sh -c '` + run + `; exit $?'`,
 		"with its output lost": `seq 200000 | idemstore run --key k -- sh -c 'head -c 5000000 /dev/zero >&2; . ./job.sh' 2>/dev/null`,
 	} {
@@ -231,6 +233,94 @@ func TestAReplayLeavesAScriptItsInput(t *testing.T) {
 	s.bash(`for n in 1 2 3; do echo $n; echo $n; until [ -e seen$n ]; do sleep 0.02; done; done |
 		while read -r n; do idemstore run -q --key k -- true; sleep 0.1; echo $n >>ledger; touch seen$n; done`).exits(0)
 	assert.Equal(t, "1\n1\n2\n2\n3\n3\n", s.read("ledger"))
+}
+
+func TestAReplayLeavesAScriptItsNamedPipe(t *testing.T) {
+	s := newSandbox(t)
+	s.idemstore("run", "--key", "k", "--", "true").exits(0)
+	s.bash(`mkfifo fifo; { seq 3; until [ -e ledger ]; do sleep 0.02; done; } >fifo &
+		while read -r n; do idemstore run -q --key k -- true; echo $n >>ledger; done <fifo`).exits(0)
+	assert.Equal(t, "1\n2\n3\n", s.read("ledger"))
+}
+
+func TestAReplayGivesUpOnAnIdleNamedPipe(t *testing.T) {
+	s := newSandbox(t)
+	s.idemstore("run", "--key", "k", "--", "true").exits(0)
+	s.bash(`mkfifo fifo; { ` + untilReleased + `; } >fifo & idemstore run --key k -- true <fifo && touch release`).exits(0)
+}
+
+// retried is the flags under which run tries again at once after status 7.
+var retried = []string{"-q", "--not-done", "7", "--retries", "5", "--retry-delay", "0"}
+
+// forEachKindOfPipe calls test with a pipe, as from a shell, and with a socket, as from Node.
+func forEachKindOfPipe(t *testing.T, test func(s *sandbox, r, w *os.File)) {
+	t.Parallel()
+	t.Run("pipe", func(t *testing.T) {
+		r, w, _ := nonBlockingPipe(t)
+		test(newSandbox(t), r, w)
+	})
+	t.Run("socket", func(t *testing.T) {
+		ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		require.NoError(t, err)
+		r, w := os.NewFile(uintptr(ends[0]), "r"), os.NewFile(uintptr(ends[1]), "w")
+		t.Cleanup(func() { _, _ = r.Close(), w.Close() })
+		test(newSandbox(t), r, w)
+	})
+}
+
+func TestRetriesDoNotWaitForAnIdlePipe(t *testing.T) {
+	forEachKindOfPipe(t, func(s *sandbox, r, _ *os.File) {
+		s.write("job.sh", `echo try >>ledger; [ $(wc -l <ledger) = 2 ] || exit 7`)
+		for range 2 {
+			p := s.idemstore(runWith(retried...)...)
+			p.Stdin = r
+			p.exits(0)
+		}
+		assert.Equal(s, "try\ntry\n", s.read("ledger"))
+	})
+}
+
+func TestRetriesTakeOnlyWhatTheCommandReads(t *testing.T) {
+	forEachKindOfPipe(t, func(s *sandbox, r, w *os.File) {
+		s.write("job.sh", `read -r line; echo $line >>ledger; [ $(wc -l <ledger) = 2 ] || exit 7`)
+		_, err := w.WriteString("ours\nthe script's\n")
+		require.NoError(s, err)
+		require.NoError(s, w.Close())
+		p := s.idemstore(runWith(retried...)...)
+		p.Stdin = r
+		p.exits(0)
+		assert.Equal(s, "ours\nours\n", s.read("ledger"))
+		rest, err := io.ReadAll(r)
+		require.NoError(s, err)
+		assert.Equal(s, "the script's\n", string(rest))
+	})
+}
+
+func TestEveryTryGetsAllOfItsInput(t *testing.T) {
+	forEachKindOfPipe(t, func(s *sandbox, r, w *os.File) {
+		s.write("job.sh", `echo try >>ledger; case $(wc -l <ledger) in
+			1) head -c 70001 >/dev/null;; 2) head -c 5 >/dev/null;; 3) cat >/dev/null;; 4) exec cat >got;; esac; exit 7`)
+		input := s.program("seq", "200000").exits(0)
+		p := s.idemstore(runWith(retried...)...)
+		p.Stdin = r
+		p.start()
+		_, err := w.WriteString(input)
+		require.NoError(s, err)
+		require.NoError(s, w.Close())
+		p.exits(0)
+		assert.True(s, s.read("got") == input, "got %d bytes of %d", len(s.read("got")), len(input))
+	})
+}
+
+func TestInputThatCouldNotBeKeptIsNotTriedAgain(t *testing.T) {
+	s := newSandbox(t)
+	s.write("job.sh", "cat >>ledger; exit 7")
+	p := s.idemstore(runWith(retried...)...)
+	p.Env = append(p.Env, "TMPDIR="+s.path("missing"))
+	p.Stdin = strings.NewReader("charge\n")
+	assert.Contains(t, p.exits(exitFailure), "keeping stdin for another try")
+	assert.Equal(t, "charge\n", s.read("ledger"))
+	s.idemstore("status").exits(0)
 }
 
 func TestOrphansAreReapedByAContainersFirstProcess(t *testing.T) {

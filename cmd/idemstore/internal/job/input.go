@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/console"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 )
 
 var errUnclaimedStdin = errors.New(`stdin is a pipe or a file, and the default key does not cover its data. Choose one:
@@ -63,7 +64,9 @@ type Inputs struct {
 	Hashes []string // of each --input, in order
 	Stdin  *os.File // for the command, from where the data starts
 
-	start *int64 // where that is, if Stdin is to be read more than once
+	// If Stdin is to be read more than once, one of these is set.
+	start *int64        // where the data starts in a file
+	feed  *process.Feed // for a pipe
 }
 
 // ReadInputs hashes the named files. Unless the run of args has a key of its own, it refuses data
@@ -105,8 +108,8 @@ func ReadInputs(names, args []string, keyed bool) (Inputs, error) {
 	return in, nil
 }
 
-// Repeatable returns the inputs with a stdin that gives every try the same data. A pipe is read to
-// its end for that, and onSlow is called if that takes long.
+// Repeatable returns the inputs with a stdin that gives every try the same data. Where the system
+// has no other way, a pipe is read to its end for that, and onSlow is called if that takes long.
 func (in Inputs) Repeatable(onSlow func()) (Inputs, error) {
 	const slow = 2 * time.Second
 	stdin, err := in.Stdin.Stat()
@@ -114,6 +117,10 @@ func (in Inputs) Repeatable(onSlow func()) (Inputs, error) {
 		return in, err
 	}
 	if !stdin.Mode().IsRegular() {
+		in.feed = process.NewFeed()
+		if in.feed != nil {
+			return in, nil
+		}
 		defer time.AfterFunc(slow, onSlow).Stop()
 		in.Stdin, _, err = spoolStdin()
 		if err != nil {
@@ -125,17 +132,23 @@ func (in Inputs) Repeatable(onSlow func()) (Inputs, error) {
 	return in, err
 }
 
-// rewind readies stdin for another try.
-func (in Inputs) rewind() error {
-	if in.start == nil {
-		return nil
+// startStdin returns the stdin for a try. Call finish when that has ended: an error from it means
+// that the command's input was cut short.
+func (in Inputs) startStdin() (stdin *os.File, finish func() error, err error) {
+	if in.feed != nil {
+		return in.feed.Start()
 	}
-	_, err := in.Stdin.Seek(*in.start, io.SeekStart)
-	return err
+	if in.start != nil {
+		_, err = in.Stdin.Seek(*in.start, io.SeekStart)
+	}
+	return in.Stdin, func() error { return nil }, err
 }
 
 // Close removes the copy of stdin, if one was made.
 func (in Inputs) Close() {
+	if in.feed != nil {
+		in.feed.Close()
+	}
 	if in.Stdin != nil && in.Stdin != os.Stdin {
 		removeSpool(in.Stdin)
 	}

@@ -85,10 +85,7 @@ func (o Once) awaitRetry(ctx context.Context, signals <-chan os.Signal, failure 
 		}
 		return struct{}{}, sleep(ctx, delay)
 	})
-	if err != nil {
-		return err
-	}
-	return o.Inputs.rewind()
+	return err
 }
 
 // Preview returns nil if Run would start the command now, and else what would keep it from that. It
@@ -134,21 +131,29 @@ func (o Once) try(ctx context.Context, store *idemstore.Store, tracker process.T
 		return Report{Record: begun.record, RecordingErr: o.giveBack(begun.claim, tracker)}, err
 	}
 
+	stdin, finishStdin, err := o.Inputs.startStdin()
+	if err != nil {
+		return Report{RecordingErr: o.giveBack(begun.claim, tracker)}, err
+	}
 	output := newRecorder(store.MaxResultSize())
 	result, err := tracker.Run(o.Identity.Key, process.Spec{
 		Args:    o.Args,
 		Env:     environment(o.Identity.Key, o.Retention.Period.Name),
-		Stdin:   o.Inputs.Stdin,
+		Stdin:   stdin,
 		Stdout:  process.Output{Live: console.Stdout, Copy: output.copier(StdoutFD)},
 		Stderr:  process.Output{Live: console.Stderr, Copy: output.copier(StderrFD)},
 		Signals: signals,
 		Timeout: o.Timeout,
 		InDoubt: o.Failures.InDoubt,
 	})
+	stdinErr := finishStdin()
 	if err != nil {
 		return Report{RecordingErr: o.giveBack(begun.claim, tracker)}, err
 	}
 
+	if stdinErr != nil { // The command may have taken a part of its input for the whole.
+		return Report{Result: &result, Interrupted: true, RecordingErr: errors.Join(stdinErr, begun.claim.Abandon())}, nil
+	}
 	if result.Status != 0 {
 		interrupted, err := endFailed(begun.claim, o.Failures.InDoubt(result))
 		return Report{Result: &result, Interrupted: interrupted, RecordingErr: err}, nil

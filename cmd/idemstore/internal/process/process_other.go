@@ -3,6 +3,7 @@
 package process
 
 import (
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -41,6 +42,20 @@ func StdinHasWriter() bool { return false }
 
 // DrainStdin does nothing on this system, where it can't tell whether a script still needs stdin.
 func DrainStdin(_, _ *os.File) {}
+
+// A Feed can't be made on this system.
+type Feed struct{}
+
+// NewFeed returns nil, since this system can't peek at a pipe.
+func NewFeed() *Feed { return nil }
+
+// Start is not supported on this system.
+func (*Feed) Start() (stdin *os.File, finish func() error, err error) {
+	return nil, nil, errors.ErrUnsupported
+}
+
+// Close has nothing to remove on this system.
+func (*Feed) Close() {}
 
 // RunHelper reports false, since this system has no helpers.
 func RunHelper(io.Reader) bool { return false }

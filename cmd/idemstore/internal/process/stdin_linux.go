@@ -6,9 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,15 +26,20 @@ const (
 
 	// sharerPoll is how often a drainer looks whether the pipe is its own yet.
 	sharerPoll = 50 * time.Millisecond
+
+	// A replay reads a named pipe until it has been idle for maxIdle, and for maxNamedDrain at most.
+	maxIdle       = time.Second
+	maxNamedDrain = 10 * time.Second
 )
 
-// stdinPipe returns the name that /proc gives stdin, if that is an unnamed pipe or socket whose
-// writer has not closed it. Otherwise it returns "".
+// stdinPipe returns the name that /proc gives stdin, if that is a pipe or socket whose writer has
+// not closed it. Otherwise it returns "".
 func stdinPipe() string {
-	name, _ := os.Readlink("/proc/self/fd/0")
-	if !strings.HasPrefix(name, "pipe:") && !strings.HasPrefix(name, "socket:") {
+	info, err := os.Stdin.Stat()
+	if err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
 		return ""
 	}
+	name, _ := os.Readlink("/proc/self/fd/0")
 	state := []unix.PollFd{{Fd: 0, Events: unix.POLLRDHUP}}
 	_, _ = unix.Poll(state, 0) // It doesn't wait, so no signal cuts it short.
 	if state[0].Revents != 0 {
@@ -61,6 +66,12 @@ func DrainStdin(stdout, stderr *os.File) {
 	if err != nil {
 		return
 	}
+	if filepath.IsAbs(pipe) {
+		if len(sharers) == 0 {
+			drainNamedPipe()
+		}
+		return
+	}
 	lock, err := lockDrainer(pipe)
 	if err != nil {
 		return
@@ -70,6 +81,24 @@ func DrainStdin(stdout, stderr *os.File) {
 	drainer.Stdin = os.Stdin
 	drainer.ExtraFiles = []*os.File{lock}
 	_, _ = startChild(drainer, nil)
+}
+
+// drainNamedPipe reads stdin to its end, if that comes soon. It can't be left to a drainer: the
+// script's next line may open the pipe again, and would get the rest of this writer's data.
+func drainNamedPipe() {
+	discarded := make([]byte, 64<<10)
+	for deadline := time.Now().Add(maxNamedDrain); time.Now().Before(deadline); {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, int(maxIdle.Milliseconds()))
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil || ready == 0 {
+			return
+		}
+		if _, err := os.Stdin.Read(discarded); err != nil {
+			return
+		}
+	}
 }
 
 func isStdin(file *os.File) bool {
