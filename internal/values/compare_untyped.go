@@ -151,11 +151,13 @@ func isOnlyText(err error) bool {
 	return cause == nil || isOnlyText(cause)
 }
 
+// becomesText reports whether first replays as bare text or bytes, and was more. A
+// UUID or an IP address is made of bytes, but only its marshaler shows it as it was.
 func becomesText(first, replay reflect.Value) bool {
 	if replay.Kind() == reflect.String {
 		return first.Kind() != reflect.String
 	}
-	return isBytes(replay) && !isBytes(first)
+	return isBytes(replay) && (!isBytes(first) || unknownFormat.encodesItself(first.Type()))
 }
 
 func isEmpty(v reflect.Value) bool {

@@ -109,6 +109,14 @@ func TestEveryByteOfAnArrayMustReplay(t *testing.T) {
 	expect(t, map[int]shortID{1: {'a', 'b'}}, "element [1] would replay", "element [1] would replay")
 }
 
+func TestBytesInsideAnyMustNotLoseTheirMeaning(t *testing.T) {
+	expect(t, boxed[any](shortID{'a'}), "field V holds a values_test.shortID", "field V holds a values_test.shortID")
+	expect(t, map[string]any{"ip": net.IPv4(10, 0, 0, 1)}, `element ["ip"] holds a net.IP`, `element ["ip"] holds a net.IP`)
+	expect(t, boxed[any](json.RawMessage(`{"a":1}`)), "field V holds a json.RawMessage", kept)
+	expect(t, boxed[any]([4]byte{1}), kept, kept)
+	expect(t, boxed[any](boxed(net.IPv4(10, 0, 0, 1))), kept, kept)
+}
+
 func TestEmbeddingThatWouldChangeAValueIsNamed(t *testing.T) {
 	expect(t, struct {
 		*Base
