@@ -98,8 +98,12 @@ func contentDigests(contentType string, body spool.Content, ignore []string) (di
 
 func partsOrBytes(mediaType, boundary string, body spool.Content) (digests, error) {
 	source := &watchedReader{Reader: body.Reader()}
-	if parts, ok := multipartDigests(mediaType, boundary, source, maxMultipartDepth); ok || source.failure != nil {
-		return parts, source.failure
+	parts, err := multipartDigests(mediaType, boundary, source, maxMultipartDepth)
+	if source.failure != nil {
+		return digests{}, source.failure
+	}
+	if err == nil || errors.Is(err, spool.ErrFile) {
+		return parts, err
 	}
 	d, err := bytesDigest(body.Reader())
 	return alike(d), err

@@ -14,51 +14,62 @@ import (
 	"strings"
 
 	"github.com/idemstore/idemstore/idemkey"
+	"github.com/idemstore/idemstore/internal/spool"
 )
 
 // maxMultipartDepth bounds how often one byte is parsed. Deeper parts are compared by bytes.
 const maxMultipartDepth = 3
 
+var errNotMultipart = errors.New("not a multipart body")
+
 // multipartDigests hashes the headers and content of each part in turn. The literal digest takes
 // the parts as they came. So does the normal one, unless they are the named fields of a form: those
-// it takes in order of name. It reports false for anything but a well-formed multipart body.
-func multipartDigests(mediaType, boundary string, body io.Reader, depth int) (digests, bool) {
+// it takes in order of name. Any error but spool.ErrFile means that the body is not well-formed.
+func multipartDigests(mediaType, boundary string, body io.Reader, depth int) (digests, error) {
 	if depth == 0 || !strings.HasPrefix(mediaType, "multipart/") {
-		return digests{}, false
+		return digests{}, errNotMultipart
 	}
 	var (
 		parts                 = newPartReader(body, boundary)
 		normalSum, literalSum partSum
 		buffer                = make([]byte, 4096) // the parser yields no more at a time
 		isForm                = mediaType == "multipart/form-data"
-		fields                []formField
+		fields                spool.Sorter
 	)
+	defer fields.Close()
 	for {
 		part, err := parts.NextRawPart()
 		if errors.Is(err, io.EOF) { // the closing boundary; see newPartReader
 			break
 		}
 		if err != nil {
-			return digests{}, false
+			return digests{}, err
 		}
 		normalPart, literalPart, err := encodePart(part.Header, part, depth, buffer)
 		if err != nil {
-			return digests{}, false
+			return digests{}, err
 		}
 		normalSum = normalSum.add(normalPart)
 		literalSum = literalSum.add(literalPart)
 		isForm = isForm && part.FormName() != ""
-		if isForm {
-			fields = append(fields, formField{strings.Clone(part.FormName()), normalPart})
+		if !isForm {
+			continue
+		}
+		if err := fields.Add(part.FormName(), normalPart); err != nil {
+			return digests{}, err
 		}
 	}
 	if isForm {
-		normalSum = sumByName(fields)
+		normalSum = partSum{}
+		err := fields.Drain(func(field []byte) { normalSum = normalSum.add(field) })
+		if err != nil {
+			return digests{}, err
+		}
 	}
 	return digests{
 		normal:  digest{mediaType, idemkey.Hash(normalSum[:])},
 		literal: digest{mediaType, idemkey.Hash(literalSum[:])},
-	}, true
+	}, nil
 }
 
 func newPartReader(body io.Reader, boundary string) *multipart.Reader {
@@ -109,7 +120,11 @@ func encodePart(header textproto.MIMEHeader, content io.Reader, depth int, buffe
 	mediaType, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	// The bytes are hashed on the way, in case what is labelled multipart turns out not to be.
 	hash := sha256.New()
-	part, nested := multipartDigests(mediaType, params["boundary"], io.TeeReader(content, hash), depth-1)
+	part, err := multipartDigests(mediaType, params["boundary"], io.TeeReader(content, hash), depth-1)
+	if errors.Is(err, spool.ErrFile) {
+		return nil, nil, err
+	}
+	nested := err == nil
 	if _, err := io.CopyBuffer(hash, content, buffer); err != nil {
 		return nil, nil, err
 	}
@@ -139,18 +154,4 @@ type partSum [sha256.Size]byte
 
 func (sum partSum) add(encodedPart []byte) partSum {
 	return sha256.Sum256(slices.Concat(sum[:], encodedPart))
-}
-
-type formField struct {
-	name    string
-	encoded []byte
-}
-
-func sumByName(fields []formField) partSum {
-	slices.SortStableFunc(fields, func(a, b formField) int { return strings.Compare(a.name, b.name) })
-	var sum partSum
-	for _, field := range fields {
-		sum = sum.add(field.encoded)
-	}
-	return sum
 }
