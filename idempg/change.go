@@ -70,7 +70,7 @@ func (c *change) claimValues() []any {
 
 // finishValues returns the parameters for [finishFields].
 func (c *change) finishValues() []any {
-	return c.valuesWith(c.expiresIn(), nullIfEmpty(c.Content.Result), c.Content.ResultDropped)
+	return c.valuesWith(c.expiresIn(), nullIfEmpty(c.Content.Result), c.Content.ResultDropped, int64(c.Content.TTL))
 }
 
 // valuesWith returns the parameters with which every write starts, and then rest.

@@ -44,7 +44,7 @@ var writeFields = fieldsWith(
 var claimFields = fieldsWith(bigint("ttl_ns"), bytea("fingerprint"), bytea("note"))
 
 // finishFields are in the order of [change.finishValues].
-var finishFields = fieldsWith(bigint("expires_in"), bytea("result"), boolean("result_dropped"))
+var finishFields = fieldsWith(bigint("expires_in"), bytea("result"), boolean("result_dropped"), bigint("ttl_ns"))
 
 // conditionFields are in the order of [change.condition].
 var conditionFields = []field{
@@ -134,7 +134,7 @@ const (
 // finishSQL completes one claim that is in progress and has no steps.
 var finishSQL = `
 	UPDATE {schema}.keys k SET version = w.version, state = 2, note = NULL, result = w.result, result_dropped = w.result_dropped,
-		expires_at = clock_timestamp() + w.expires_in * interval '1 microsecond'
+		ttl_ns = w.ttl_ns, expires_at = clock_timestamp() + w.expires_in * interval '1 microsecond'
 	FROM ` + oneRow(finishFields...) + `
 	WHERE k.key = w.key AND k.owner = w.owner AND k.claim = w.claim AND k.state < 2 AND k.steps_added = 0
 		AND pg_try_advisory_xact_lock(w.lock)
@@ -143,9 +143,9 @@ var finishSQL = `
 // finishManySQL is finishSQL for arrays, in which it finds a row's values by the
 // number of its claim. A join could be planned for an empty table, and then scan a full one.
 var finishManySQL = strings.ReplaceAll(`
-	UPDATE {schema}.keys k SET state = 2, note = NULL, (version, expires_at, result, result_dropped) = (
+	UPDATE {schema}.keys k SET state = 2, note = NULL, (version, expires_at, result, result_dropped, ttl_ns) = (
 		SELECT ($3::bigint[])[i], clock_timestamp() + ($6::bigint[])[i] * interval '1 microsecond',
-			($7::bytea[])[i], ($8::boolean[])[i]
+			($7::bytea[])[i], ($8::boolean[])[i], ($9::bigint[])[i]
 		FROM (SELECT {i} OFFSET 0) found(i))
 	WHERE k.key = ANY ($1::bytea[]) AND k.state < 2 AND k.steps_added = 0 AND (
 		SELECT CASE WHEN k.owner = ($4::bigint[])[i] THEN pg_try_advisory_xact_lock(($2::bigint[])[i]) END
