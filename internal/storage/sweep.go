@@ -32,7 +32,8 @@ func (s Sweep) Done() bool { return s.done }
 type Budget struct {
 	Records int // a stretch that is begun is finished
 	Bytes   int
-	// AtLeastOne lets the first record be larger than Bytes.
+	// AtLeastOne sets Bytes aside until a sound record has been read, so that every
+	// commit makes progress. A damaged record stays, and is met again by the next.
 	AtLeastOne bool
 }
 
@@ -91,8 +92,13 @@ func (sw *sweeper) afford(stored []byte) bool {
 		return false
 	}
 	sw.budget.Bytes -= len(stored)
-	sw.budget.AtLeastOne = false
 	return true
+}
+
+// choose makes a victim of a sound record that has been afforded.
+func (sw *sweeper) choose(record *layout.StoredRecord) victim {
+	sw.budget.AtLeastOne = false
+	return victim{record.Hash(sw.tx.hasher), versionOf(record)}
 }
 
 func (sw *sweeper) remove(v victim) {
@@ -121,7 +127,7 @@ func (sw *sweeper) sweepGenerations() bool {
 				sw.note(err)
 				continue
 			}
-			sw.remove(victim{record.Hash(sw.tx.hasher), versionOf(&record)})
+			sw.remove(sw.choose(&record))
 		}
 	}
 	return true
@@ -226,7 +232,7 @@ func (sw *sweeper) findExpired(stretch uint64) (expired, error) {
 			sw.note(err)
 			continue
 		}
-		found.victims = append(found.victims, victim{record.Hash(sw.tx.hasher), versionOf(&record)})
+		found.victims = append(found.victims, sw.choose(&record))
 	}
 	sw.budget.Records -= read
 	return found, nil
