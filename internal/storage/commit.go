@@ -194,8 +194,13 @@ func (db *DB) save(tx *Tx) error {
 		db.treeLock.Unlock()
 		return db.saveToLog(tx)
 	}
-	defer db.treeLock.Unlock()
-	return db.checkpointAndGrow(&tx.own)
+	err := db.checkpointAndGrow(&tx.own)
+	db.treeLock.Unlock()
+	if err != nil && suitsLog && db.logHasRoom(size) {
+		// The checkpoint was only for a larger log, and this one needs no room on the disk.
+		return db.saveToLog(tx)
+	}
+	return err
 }
 
 // saveAtRest is save for a file that is about to be closed.

@@ -63,3 +63,14 @@ func TestAFileAtItsLimitRefusesWritesAndStillOpens(t *testing.T) {
 	assert.Empty(t, body(t, db, fmt.Sprint(written)))
 	require.NoError(t, db.Check(t.Context(), anything))
 }
+
+func TestCommitsFillTheLogWhenTheFileCannotGrow(t *testing.T) {
+	db := openDB(t, tempPath(t))
+	db.state.file.Bolt.MaxSize = int(fileSize(t, db))
+	db.pace.since, db.pace.commits = db.clock.Mono(), 2*minLogBlocks // busy enough for a larger log
+
+	const blocksEach = 3
+	for i := range (minLogBlocks - 1) / blocksEach {
+		require.NoError(t, write(t, db, fmt.Sprint(i), 11000), "commit %d", i)
+	}
+}
