@@ -101,8 +101,10 @@ func (b *Backend) refuseSharers() error {
 
 // hasLiveClaims is for a back end that has none of its own, and holds the file.
 func (b *Backend) hasLiveClaims(ctx context.Context) (bool, error) {
-	if alive, err := b.owner.locks.AnyAlive(); !alive {
-		return false, err
+	// A reader may have no access to the lock folder. That matters only if there are
+	// claims on file, and probing those then fails too.
+	if alive, err := b.owner.locks.AnyAlive(); !alive && err == nil {
+		return false, nil
 	}
 	census, orphans, err := b.countRecords(ctx)
 	return len(census.Hot) > len(orphans), err
