@@ -58,6 +58,10 @@ func detach(request, base context.Context) (context.Context, context.CancelFunc)
 // hasEnded reports whether ctx is done or due to be. A timer that was set from its deadline, such
 // as a connection's, may fire before the context's own.
 func hasEnded(ctx context.Context) bool {
+	return ctx.Err() != nil || isPastDeadline(ctx)
+}
+
+func isPastDeadline(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
-	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+	return ok && !time.Now().Before(deadline)
 }

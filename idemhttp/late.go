@@ -97,7 +97,8 @@ func (l *lateWriter) takeStatus(status int) bool {
 		return true
 	}
 	e := report{status: status, inDoubt: l.inDoubt}.ending(l.run.guard.opts.ReleaseStatuses)
-	if e == release && l.inDoubt {
+	// After the deadline, a 408 may be outer middleware's word on work that was done.
+	if e == release && (l.inDoubt || isPastDeadline(l.run.ctx)) {
 		e = interrupt
 	}
 	e = l.replaceable(e)

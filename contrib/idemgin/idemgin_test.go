@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/gin-contrib/gzip"
 	"github.com/gin-gonic/gin"
@@ -174,25 +175,46 @@ func TestLateSuccessThatCannotBeRecordedIsNotAcknowledged(t *testing.T) {
 	httpcases.AssertUnknown(t, s.Pay())
 }
 
+func answerDeadline(c *gin.Context) {
+	ctx, cancel := context.WithTimeout(c.Request.Context(), httpcases.Timeout)
+	defer cancel()
+	c.Request = c.Request.WithContext(ctx)
+	c.Next()
+	deadline, _ := ctx.Deadline()
+	if !time.Now().Before(deadline) {
+		c.AbortWithStatus(http.StatusRequestTimeout) // from a handler, this would release the key
+	}
+}
+
 func TestOuterAnswerToADeadlineIsSentButNotStored(t *testing.T) {
 	s := httpcases.NewShop(t)
-	timeout := func(c *gin.Context) {
-		ctx, cancel := context.WithTimeout(c.Request.Context(), httpcases.Timeout)
-		defer cancel()
-		c.Request = c.Request.WithContext(ctx)
-		c.Next()
-		if errors.Is(c.Request.Context().Err(), context.DeadlineExceeded) {
-			c.AbortWithStatus(http.StatusRequestTimeout) // from a handler, this would release the key
-		}
-	}
 	s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
 		s.Charge()
 		<-c.Request.Context().Done()
 		_ = c.Error(c.Request.Context().Err())
-	}, timeout))
+	}, answerDeadline))
 	assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
 	httpcases.AssertUnknown(t, s.Pay())
 	s.AssertCharges(1)
+}
+
+func TestOuterTimeoutDoesNotFreeTheKeyOfWorkThatRanLate(t *testing.T) {
+	for name, answer := range map[string]gin.HandlerFunc{
+		"status": func(c *gin.Context) { c.Status(http.StatusNoContent) },
+		"error":  func(c *gin.Context) { _ = c.Error(errors.New("the gateway did not reply")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := httpcases.NewShop(t)
+			s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
+				s.Charge()
+				<-c.Request.Context().Done()
+				answer(c)
+			}, answerDeadline))
+			assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
+			httpcases.AssertUnknown(t, s.Pay())
+			s.AssertCharges(1)
+		})
+	}
 }
 
 func TestPanicIsNoSuccess(t *testing.T) {
