@@ -56,7 +56,7 @@ func TestStory(t *testing.T) {
 
 		conn, err := pgx.Connect(t.Context(), url)
 		require.NoError(t, err)
-		defer conn.Close(t.Context())
+		defer func() { _ = conn.Close(t.Context()) }()
 		var left int
 		require.NoError(t, conn.QueryRow(t.Context(), `SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'idemstore%'`).Scan(&left))
 		require.Zero(t, left, "schemas are left")

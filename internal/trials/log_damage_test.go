@@ -56,7 +56,7 @@ func (l *ledger) auditAnswers(v *verdict, where string, get func(string) (idemst
 // interrupted and with a loss reported.
 func (l *ledger) auditRepair(v *verdict, where, path string) {
 	ctx, repaired := context.Background(), path+"-repaired"
-	defer os.Remove(repaired)
+	defer func() { _ = os.Remove(repaired) }()
 	report, err := idemstore.Repair(ctx, path, repaired)
 	if err != nil {
 		v.report(errUnsound, "%s: Repair: %v", where, err)
@@ -87,7 +87,7 @@ func (l *ledger) auditRepair(v *verdict, where, path string) {
 func (l *ledger) tryDamage(t *testing.T, v *verdict, where, dir string, image []byte) (refused bool) {
 	path := filepath.Join(dir, "damaged.db")
 	require.NoError(t, os.WriteFile(path, image, 0o600))
-	defer os.Remove(path)
+	defer func() { _ = os.Remove(path) }()
 	l.auditRepair(v, where, path)
 	return l.auditDamaged(v, where, path)
 }
