@@ -75,7 +75,9 @@ func testSweep(t *testing.T, f *fixture) {
 	completeAll(t, s, brief, seededTTL)
 	seedEachState(t, s)
 	complete(t, s, "kept", "", idemstore.WithTTL(seededTTL+f.tick()))
+	commits := stats(t, peer).Commits
 	assert.Zero(t, sweep(t, peer))
+	f.requireCommits(peer, commits)
 	f.advance(seededTTL)
 
 	expired := len(brief) + 3
@@ -85,9 +87,7 @@ func testSweep(t *testing.T, f *fixture) {
 	assert.Equal(t, []int64{1, 1, 0, 0}, countsByState(st))
 	assert.EqualValues(t, expired, st.Swept)
 	assert.EqualValues(t, 2, st.Sweeps)
-
 	assert.Zero(t, sweep(t, peer))
-	f.requireCommits(peer, st.Commits)
 }
 
 func testBackgroundSweep(t *testing.T, f *fixture) {

@@ -1,0 +1,5 @@
+//go:build race
+
+package idemhttp_test
+
+func init() { raceDetector = true }
