@@ -52,31 +52,64 @@ func (m Map) Seek(b *bolt.Bucket, n, limit uint64) (key, value []byte) {
 	return m.seek(uint64(b.Root()), n, limit)
 }
 
+// A span is where a page's keys lie: from low, which is its first, up to high.
+type span struct{ low, high uint64 }
+
+// share returns how far into s the number n lies, from 0 to 1.
+func (s span) share(n uint64) float64 {
+	if n <= s.low {
+		return 0
+	}
+	return float64(int64(n-s.low)) / float64(int64(max(s.high, n+1)-s.low))
+}
+
 func (m Map) seek(id, n, limit uint64) (key, value []byte) {
-	var following uint64 // the page whose keys come after those of page id
-	for range 2 * maxDepth {
-		p, ok := m.page(id)
-		if !ok {
-			return nil, nil
-		}
-		i, next := p.search(n, limit)
-		if !p.isLeaf {
-			i = max(i, 0)
-			if i+1 < p.count {
-				following, limit = p.child(i+1), next
-			}
-			id = p.child(i)
-			continue
-		}
-		if i < 0 || p.number(i) != n {
+	p, ok := m.page(id)
+	if !ok {
+		return nil, nil
+	}
+	keys := span{p.number(0), limit}
+	var following uint64 // the page whose keys come after those of p
+	for depth := 0; ok && depth < 2*maxDepth; depth++ {
+		var i int
+		i, keys = p.search(n, keys)
+		if p.isLeaf && p.number(i) < n {
 			i++
 		}
-		if i < p.count {
+		switch {
+		case p.isLeaf && i < p.count:
 			return p.entry(i)
+		case p.isLeaf:
+			id, following, keys = following, 0, span{keys.high, keys.high}
+		case i+1 < p.count:
+			id, following = p.child(i), p.child(i+1)
+		default:
+			id = p.child(i)
 		}
-		id, following = following, 0
+		m.preload(id, keys.share(n))
+		p, ok = m.page(id)
 	}
 	return nil, nil
+}
+
+// preload reads the start of a page, and the part that lies at that share of it. The
+// processor then waits for them together, where a search would wait for each in turn.
+//
+//go:noinline // or the reads would be dropped with the result
+func (m Map) preload(id uint64, share float64) (sum byte) {
+	const cacheLine = 64
+	if id >= uint64(len(m.bytes))/m.pageSize {
+		return 0
+	}
+	page := m.bytes[id*m.pageSize:][:m.pageSize]
+	for i := 0; i < min(3*cacheLine, len(page)); i += cacheLine {
+		sum += page[i]
+	}
+	guess := int(share * float64(len(page)))
+	for i := max(guess-4*cacheLine, 0); i < min(guess+8*cacheLine, len(page)); i += cacheLine {
+		sum += page[i]
+	}
+	return sum
 }
 
 // A numberedPage is a branch or a leaf. Its bytes run on to the end of the map.
@@ -126,25 +159,20 @@ func (p *numberedPage) entry(i int) (key, value []byte) {
 // maxGuesses is how often search guesses before it falls back to bisection.
 const maxGuesses = 5
 
-// search returns the last element whose key is at most n, or -1, and an upper bound
-// for the keys under it. limit is such a bound for the page.
-func (p *numberedPage) search(n, limit uint64) (index int, next uint64) {
-	low, lowKey := 0, p.number(0)
-	if n < lowKey {
-		return -1, limit
-	}
-	high, highKey := p.count, max(limit, n+1)
-	for guesses := 0; high-low > 1 && lowKey != n; guesses++ {
+// search returns the last element whose key is at most n, or else the first, and the
+// span from that key to the next.
+func (p *numberedPage) search(n uint64, keys span) (int, span) {
+	low, high := 0, p.count
+	for guesses := 0; high-low > 1 && keys.low != n; guesses++ {
 		i := (low + high) / 2
 		if guesses < maxGuesses {
-			share := float64(int64(n-lowKey)) / float64(int64(highKey-lowKey))
-			i = min(max(low+int(share*float64(high-low)+0.01), low+1), high-1)
+			i = min(max(low+int(keys.share(n)*float64(high-low)+0.01), low+1), high-1)
 		}
 		if key := p.number(i); key <= n {
-			low, lowKey = i, key
+			low, keys.low = i, key
 		} else {
-			high, highKey = i, key
+			high, keys.high = i, key
 		}
 	}
-	return low, highKey
+	return low, keys
 }
