@@ -14,8 +14,8 @@ import (
 type change struct {
 	backend.Write
 	lock int64
-	// version is what the row gets. It is the same in every try, so finding it
-	// shows that an earlier one was made.
+	// version is what the row gets. It is the same in every try under one token,
+	// so finding it shows that an earlier one was made.
 	version int64
 	// replaces is the version of a row to overwrite whatever the write's own
 	// condition: an expired one, or this change's. It is zero if there is none.

@@ -30,6 +30,8 @@ type pendingWrite struct {
 	inDoubt     bool  // a try may have been made, or may yet be
 	hasBuried   bool  // it has looked for dead owners, which once is enough
 
+	formerVersions []int64 // that a claim was sent with, under tokens that it has given up
+
 	done   bool
 	result *backend.Result // where to put it
 }
@@ -175,11 +177,23 @@ func (db *database) giveToken(p *pendingWrite) bool {
 		return true
 	}
 	id, ok := db.owner.confirmedID()
-	if ok {
-		db.withdrawToken(p)
-		p.Token = db.claims.add(id)
+	if !ok {
+		return false
 	}
-	return ok
+	if p.Token != (backend.Token{}) {
+		// The row may have been seen as a dead owner's, and no write that was
+		// decided on that may hold once the claim is alive again.
+		p.formerVersions = append(p.formerVersions, p.version)
+		p.version = randomID()
+	}
+	db.withdrawToken(p)
+	p.Token = db.claims.add(id)
+	return true
+}
+
+// wrote reports whether one of p's tries gave a row that version.
+func (p *pendingWrite) wrote(version int64) bool {
+	return version == p.version || slices.Contains(p.formerVersions, version)
 }
 
 // advance takes in a reply. It returns false if the next try should wait a little.
@@ -244,8 +258,8 @@ func (db *database) decide(p *pendingWrite, stored *storedRow, held bool) (progr
 	row := stored.judged(p.Key)
 	p.next, p.replaces = statementFor(&p.Write), 0
 	switch {
-	case stored.version() == p.version && p.Action != backend.AddSteps:
-		p.next, p.replaces = updating, p.version
+	case p.wrote(stored.version()) && p.Action != backend.AddSteps:
+		p.next, p.replaces = updating, stored.version()
 	case p.inDoubt && p.isEnding() && row.Token != p.Token && db.owner.isCurrent(p.Token.Owner) && db.claims.isIntact(p.Token):
 		return db.inferEnding(p)
 	case !p.holdsFor(&row):

@@ -176,6 +176,50 @@ func TestAClaimWhoseReplyIsLateStartsNoWork(t *testing.T) {
 	require.ErrorIs(t, await(t, late), idemstore.ErrCompleted)
 }
 
+// The claim is made and its reply is lost. Its owner is taken for dead, comes back
+// and takes the row under its new name, while others still act on the row as it was.
+func TestAClaimThatIsTakenAgainIsSafeFromEarlierDecisions(t *testing.T) {
+	t.Parallel()
+	at := newSite(t)
+	viaProxy, proxy := at.proxied()
+	store, peer := viaProxy.openWithGrace(time.Second), at.open()
+	lose, lost := onRequest("the key", 1, func() pgtest.Fault { return pgtest.CutReply })
+	proxy.SetRule(func(request []byte) pgtest.Fault {
+		if isClosed(lost) {
+			return pgtest.CutRequest
+		}
+		return lose(request)
+	})
+	claimed := inBackground(func() error {
+		_, _, err := store.Begin(bg, "the key")
+		return err
+	})
+	eventually(t, "the owner is taken for dead", func() bool {
+		require.NoError(t, errorOf(peer.Sweep(bg)))
+		return at.number(`SELECT count(*) FROM @.owners`) == 1
+	})
+	before := at.number(`SELECT version FROM @.keys`)
+
+	// The store's search for strays reads the row before it is taken again, and deletes it after.
+	deleting, granted := make(chan struct{}), make(chan struct{})
+	noteDeleting := sync.OnceFunc(func() { close(deleting) })
+	proxy.SetRule(func(request []byte) pgtest.Fault {
+		switch {
+		case bytes.Contains(request, []byte("WITH updated")):
+			<-deleting
+		case bytes.Contains(request, []byte("keys k USING")):
+			noteDeleting()
+			<-granted
+		}
+		return pgtest.Pass
+	})
+	require.NoError(t, await(t, claimed))
+	assert.NotEqual(t, before, at.number(`SELECT version FROM @.keys`))
+	close(granted)
+	time.Sleep(200 * time.Millisecond)
+	refused(t, peer, "the key", idemstore.ErrInProgress)
+}
+
 // loseReply makes call lose the answer to its nth request for key, and lets it
 // try again only after meanwhile has run.
 func loseReply(t *testing.T, proxy *pgtest.Proxy, key string, n int, call func() error, meanwhile func()) error {
