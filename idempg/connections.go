@@ -101,8 +101,9 @@ func setUp(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// connect returns a connection that belongs to no pool.
-func (c *connections) connect(ctx context.Context) (*pgx.Conn, error) {
+// connect returns a connection that belongs to no pool. It calls reached when it
+// is done with the hosts.
+func (c *connections) connect(ctx context.Context, reached func()) (*pgx.Conn, error) {
 	config := c.config.ConnConfig.Copy()
 	if c.config.BeforeConnect != nil {
 		if err := c.config.BeforeConnect(ctx, config); err != nil {
@@ -110,6 +111,7 @@ func (c *connections) connect(ctx context.Context) (*pgx.Conn, error) {
 		}
 	}
 	conn, err := pgx.ConnectConfig(ctx, config)
+	reached()
 	if err != nil || c.config.AfterConnect == nil {
 		return conn, err
 	}

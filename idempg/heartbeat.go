@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -30,8 +31,9 @@ type session struct {
 var errBuried = errors.New("the store was taken for dead")
 
 // openSession makes a first heartbeat, under a new id if the store has none.
-func (db *database) openSession(ctx context.Context) (*session, error) {
-	conn, err := db.conns.connect(ctx)
+// It calls reached once a server has accepted the connection.
+func (db *database) openSession(ctx context.Context, reached func()) (*session, error) {
+	conn, err := db.conns.connect(ctx, reached)
 	if err != nil {
 		return nil, err
 	}
@@ -111,6 +113,8 @@ func (s *session) keep(ctx, stop context.Context, answered func()) error {
 // A keeper is a goroutine that opens a session and keeps it.
 type keeper struct {
 	stop context.CancelFunc
+	// dialing is set while it goes through the hosts, each of which has a time limit.
+	dialing atomic.Bool
 }
 
 // A keeperEvent says that a heartbeat was answered, or that the keeper has ended.
@@ -134,6 +138,7 @@ func (db *database) stayAlive(ctx context.Context, first *session) {
 	start := func(s *session) *keeper {
 		stop, cancel := context.WithCancel(ctx)
 		k := &keeper{stop: cancel}
+		k.dialing.Store(s == nil)
 		running.Go(func() { db.runKeeper(stop, k, s, events) })
 		return k
 	}
@@ -147,11 +152,9 @@ func (db *database) stayAlive(ctx context.Context, first *session) {
 		case <-ctx.Done():
 			return
 		case <-another.C:
-			if len(keepers) == maxKeepers {
-				keepers[1].stop() // the oldest is the likeliest to hold the lock
-				keepers = slices.Delete(keepers, 1, 2)
+			if keepers = makeRoom(keepers); len(keepers) < maxKeepers {
+				keepers = append(keepers, start(nil))
 			}
-			keepers = append(keepers, start(nil))
 			another.Reset(db.timing.stalled())
 		case event := <-events:
 			if !slices.Contains(keepers, event.from) {
@@ -175,6 +178,21 @@ func (db *database) stayAlive(ctx context.Context, first *session) {
 	}
 }
 
+// makeRoom stops a keeper if there are too many for another. It spares the oldest,
+// which is the likeliest to hold the lock, and those that have yet to try every host.
+func makeRoom(keepers []*keeper) []*keeper {
+	if len(keepers) < maxKeepers {
+		return keepers
+	}
+	for i := 1; i < len(keepers); i++ {
+		if !keepers[i].dialing.Load() {
+			keepers[i].stop()
+			return slices.Delete(keepers, i, i+1)
+		}
+	}
+	return keepers
+}
+
 // runKeeper keeps s, or a new session if s is nil. After stop has ended, it gives
 // the server a moment to free the lock.
 func (db *database) runKeeper(stop context.Context, k *keeper, s *session, events chan<- keeperEvent) {
@@ -193,7 +211,7 @@ func (db *database) runKeeper(stop context.Context, k *keeper, s *session, event
 	}
 	var err error
 	if s == nil {
-		s, err = db.openSession(ctx)
+		s, err = db.openSession(ctx, func() { k.dialing.Store(false) })
 	}
 	if err == nil {
 		err = s.keep(ctx, stop, func() { report(keeperEvent{from: k}) })

@@ -112,6 +112,20 @@ func TestAnOwnerReplacesASessionThatHangs(t *testing.T) {
 	assert.Equal(t, id, idempg.OwnerID(owner))
 }
 
+// After a failover the URL's first host may be silent, so that each new session
+// takes a whole connect_timeout to reach the second.
+func TestAnOwnerGetsPastASilentHost(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	at := newSite(t)
+	gone := pgtest.NewProxy(t, at.address)
+	owner := at.at(pgtest.Via(at.url, gone.Address(), at.address)).openWithGrace(4 * time.Second)
+	id := idempg.OwnerID(owner)
+	gone.SetRule(pgtest.Always(pgtest.DropRequest))
+	eventually(t, "a second session holds the lock", func() bool { return at.locksOf(id) >= 2 })
+	begin(t, owner, "k")
+}
+
 // A cron job's next run is the first to look, and must not have to wait a grace.
 func TestTheFirstToLookFindsAnOldDeath(t *testing.T) {
 	t.Parallel()
