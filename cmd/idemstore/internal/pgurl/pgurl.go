@@ -80,10 +80,23 @@ func split(text string) (*url.URL, url.Values, error) {
 		}
 	}
 	query, err := url.ParseQuery(parts.RawQuery)
-	if err != nil {
+	if err != nil || hasStrayPassword(parts, query) {
 		return nil, nil, errMalformed
 	}
 	return parts, query, nil
+}
+
+var passwordSetting = regexp.MustCompile(`(?i)password\s*=`)
+
+// hasStrayPassword reports whether a wrong separator has made a password parameter part of something else.
+func hasStrayPassword(parts *url.URL, query url.Values) bool {
+	others := []string{parts.Host, parts.Path, parts.User.Username()}
+	for name, values := range query {
+		if name != "password" && name != "sslpassword" {
+			others = append(others, values...)
+		}
+	}
+	return slices.ContainsFunc(others, passwordSetting.MatchString)
 }
 
 // hasStrayAt reports whether pgx would find the host elsewhere than net/url does. For pgx the host
