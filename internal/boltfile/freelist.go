@@ -2,6 +2,8 @@ package boltfile
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,6 +35,35 @@ func (r *wordReader) next() uint64 {
 // file, and lie outside the size bytes at offset. bbolt would write to whatever
 // page the list names.
 func (f *File) ValidateFreelist(tx *bolt.Tx, offset, size int64) error {
+	return f.eachFreePage(tx, offset, size, func(int64) {})
+}
+
+// ReplaceInFreePages overwrites old with bytes of the same length wherever it lies
+// within a page that is not in use, and syncs. Nobody may be committing.
+func (f *File) ReplaceInFreePages(old, with []byte) error {
+	info, failure := f.OS.Stat()
+	if failure != nil {
+		return failure
+	}
+	page := make([]byte, f.PageSize)
+	replace := func(at int64) {
+		_, err := f.OS.ReadAt(page, at)
+		if err == nil && bytes.Contains(page, old) {
+			_, err = f.OS.WriteAt(bytes.ReplaceAll(page, old, with), at)
+		}
+		failure = cmp.Or(failure, err)
+	}
+	err := f.View(func(tx *bolt.Tx) error {
+		for at := tx.Size(); at+f.PageSize <= info.Size(); at += f.PageSize {
+			replace(at)
+		}
+		return f.eachFreePage(tx, 0, 0, replace)
+	})
+	return errors.Join(err, failure, f.OS.Sync())
+}
+
+// eachFreePage is ValidateFreelist, and calls visit with the offset of each page.
+func (f *File) eachFreePage(tx *bolt.Tx, offset, size int64, visit func(int64)) error {
 	r := new(wordReader)
 	wordAt := func(offset int64) uint64 {
 		r.in = bufio.NewReader(io.NewSectionReader(f.OS, offset, tx.Size()-offset))
@@ -58,6 +89,9 @@ func (f *File) ValidateFreelist(tx *bolt.Tx, offset, size int64) error {
 		at := int64(id) * f.PageSize
 		if r.err == nil && (id <= last || id >= pages || offset <= at && at < offset+size) {
 			return storeerr.Corruptf("the freelist names page %d out of order, in use or past the end", id)
+		}
+		if r.err == nil {
+			visit(at)
 		}
 		last = id
 	}

@@ -17,6 +17,12 @@ type Format1 struct {
 // table of format 1.
 var Format1Padding = [2]string{"\xff\xff\xff\xff\xff\xff\x00", "\xff\xff\xff\xff\xff\xff\x01"}
 
+// FormatEntries returns the format's key and value as a page holds them, in format 1 and now.
+func FormatEntries() (old, current []byte) {
+	one := AppendChecksum(MetaTable, []byte(FormatKey), binary.BigEndian.AppendUint32(nil, 1))
+	return append([]byte(FormatKey), one...), append([]byte(FormatKey), EncodeFormat()...)
+}
+
 type format1Totals struct {
 	Seed        [16]byte
 	Commits     uint64

@@ -1,6 +1,8 @@
 package release_test
 
 import (
+	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -64,6 +66,20 @@ func TestUpgrade(t *testing.T) {
 			assert.Contains(t, old.Call(release.Request{Op: release.Open, Path: path, Shared: shared}).Error, refusal)
 		}
 		assert.Equal(t, before, readFile(t, path))
+	})
+
+	// The release's Repair reads free pages too, and believes the last format that it finds.
+	t.Run("no page is left that says format 1", func(t *testing.T) {
+		path, old := share(t)
+		for i := range 2000 {
+			old.Must(release.Request{Op: release.Do, Key: fmt.Sprint(i)})
+		}
+		old.Must(release.Request{Op: release.Close})
+		format1 := []byte("format\x00\x00\x00\x01")
+		require.True(t, bytes.Contains(readFile(t, path), format1), "the control")
+		s := open(t, path, idemstore.Options{})
+		assert.False(t, bytes.Contains(readFile(t, path), format1))
+		require.NoError(t, s.Check(t.Context()))
 	})
 
 	t.Run("the release stops sharing an upgraded file", func(t *testing.T) {

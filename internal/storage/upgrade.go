@@ -30,7 +30,13 @@ func (db *DB) Upgrade() error {
 		}
 		// A second commit leaves no meta page that leads to format 1. If it fails, the
 		// next write makes up for it.
-		_ = db.checkpointAll(new(generation), 0)
+		if db.checkpointAll(new(generation), 0) != nil {
+			return nil //nolint:nilerr // as said above
+		}
+		// An older program's Repair believes the last page that names a format, even a free one.
+		if err := db.state.file.ReplaceInFreePages(layout.FormatEntries()); err != nil {
+			_ = db.refuseWrites(err) // the upgrade is durable all the same
+		}
 		return nil
 	})
 }
