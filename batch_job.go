@@ -69,10 +69,11 @@ func (j *batchJob[T]) newTask(item T) *task[T] {
 	}
 	t.row, _, t.err = s.firstLook(j.group.Stopping, key, &t.options)
 	t.row.Result = nil // a batch has no use for it
-	if t.row.State == backend.InProgress && !s.opts.ReadOnly {
-		// The claim may be this run's own, and over by the item's turn. The
-		// commit that tries to claim the key will tell.
-		t.row = backend.Row{Key: key}
+	mayPass := t.row.State == backend.InProgress || errors.Is(t.err, ErrLocked)
+	if mayPass && !s.opts.ReadOnly {
+		// By the item's turn the claim, which may be this run's own, can be over and
+		// the file free. The commit that tries to claim the key will tell.
+		t.row, t.err = backend.Row{Key: key}, nil
 	}
 	return t
 }

@@ -51,3 +51,30 @@ func TestBatchStartsNothingOnceTheStoreIsClosed(t *testing.T) {
 		assert.Equal(t, 1, ran)
 	})
 }
+
+func TestABatchOutlastsAPeerThatKeepsTheFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempPath(t)
+		opts := &idemstore.Options{Shared: true, LockTimeout: time.Second}
+		s, peer := openAt(t, path, opts), openAt(t, path, opts)
+		// The second item is read while the first runs, and the peer has the file.
+		items := func(yield func(int, error) bool) {
+			for i := 0; i < 3 && yield(i, nil); i++ {
+				time.Sleep(2 * time.Second)
+			}
+		}
+		go func() {
+			time.Sleep(time.Second)
+			assert.NoError(t, peer.View(bg, func(*idemstore.Tx) error {
+				time.Sleep(5 * time.Second)
+				return nil
+			}))
+		}()
+		counts, err := batchOf(func(int) error {
+			time.Sleep(time.Minute)
+			return nil
+		}).Run(bg, s, items)
+		require.NoError(t, err)
+		assert.Equal(t, idemstore.BatchCounts{Done: 3}, counts)
+	})
+}
