@@ -351,3 +351,29 @@ func TestALateCompleteTxWritesOnlyIfNobodyTookTheKey(t *testing.T) {
 	assert.Equal(t, map[string]string{"counter": "1"}, allData(t, peer))
 	assert.Equal(t, idemstore.Completed, get(t, peer, "untaken").State)
 }
+
+func TestANestedViewFailsSoonThoughAnotherViewFinishes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempPath(t)
+		opts := &idemstore.Options{Shared: true, LockTimeout: time.Second, ShareTimeout: time.Minute}
+		s, peer := openAt(t, path, opts), openAt(t, path, opts)
+		var others sync.WaitGroup
+		require.NoError(t, s.View(bg, func(*idemstore.Tx) error {
+			others.Go(func() {
+				assert.NoError(t, s.View(bg, func(*idemstore.Tx) error {
+					time.Sleep(500 * time.Millisecond)
+					return nil
+				}))
+			})
+			synctest.Wait()
+			others.Go(func() { _, _ = peer.Stats(bg) }) // it asks for the file
+			time.Sleep(100 * time.Millisecond)
+
+			start := time.Now()
+			require.ErrorIs(t, s.View(bg, func(*idemstore.Tx) error { return nil }), idemstore.ErrLocked)
+			assert.LessOrEqual(t, time.Since(start), 2*time.Second)
+			return nil
+		}))
+		others.Wait()
+	})
+}

@@ -24,6 +24,7 @@ type Space struct {
 
 	running  atomic.Int64  // transactions that have both the lock and the file
 	progress atomic.Uint64 // rises whenever a transaction gets or gives up either
+	finished atomic.Uint64 // transactions that have stopped running
 
 	mu     sync.Mutex
 	queued map[string]queuedValue // the last write of each key that may not be durable yet

@@ -108,6 +108,7 @@ func (tx *Tx) unlock() {
 	if tx.locked {
 		tx.locked = false
 		tx.space.running.Add(-1)
+		tx.space.finished.Add(1)
 		tx.space.unlock()
 	}
 }

@@ -62,12 +62,8 @@ func (s *Space) holdFile(ctx context.Context, patient bool) (release func(), err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	progress := s.progress.Load()
-	timer := time.AfterFunc(s.config.LockTimeout, func() {
-		if s.progress.Load() == progress && s.running.Load() > 0 {
-			cancel(s.stuckError())
-		}
-	})
+	finished := s.finished.Load()
+	timer := time.AfterFunc(s.config.LockTimeout, func() { s.cancelOnceStuck(ctx, cancel, finished) })
 	defer timer.Stop()
 
 	release, err = s.keeper.HoldData(ctx, patient)
@@ -75,6 +71,24 @@ func (s *Space) holdFile(ctx context.Context, patient bool) (release func(), err
 		return nil, cause
 	}
 	return release, err
+}
+
+// cancelOnceStuck ends ctx when transactions are running and none has finished for
+// LockTimeout. finished is their count as of LockTimeout ago.
+func (s *Space) cancelOnceStuck(ctx context.Context, cancel context.CancelCauseFunc, finished uint64) {
+	for s.running.Load() > 0 {
+		now := s.finished.Load()
+		if now == finished {
+			cancel(s.stuckError())
+			return
+		}
+		finished = now
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(s.config.LockTimeout):
+		}
+	}
 }
 
 func (s *Space) stuckError() error {
