@@ -29,6 +29,12 @@ func (x *run) afterPanic() {
 }
 
 func (x *run) answerBeforePanic() error {
+	if !canFlush(x.w) {
+		if !x.rec.streaming {
+			x.answerUnknown() // which arrives if the panic is recovered
+		}
+		return http.ErrNotSupported
+	}
 	if x.rec.streaming {
 		return http.NewResponseController(x.w).Flush()
 	}
@@ -37,6 +43,21 @@ func (x *run) answerBeforePanic() error {
 	}
 	x.rec.afterReturn = discardingWriter{x.rec.header}
 	return x.guard.sendNow(x.w, x.r, outcomeUnknown)
+}
+
+// canFlush asks the innermost writer. A wrapper's Flush proves nothing: where the writer under it
+// has none, gin's and chi's do nothing, and echo's panics.
+func canFlush(w http.ResponseWriter) bool {
+	for {
+		switch writer := w.(type) {
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = writer.Unwrap()
+		case http.Flusher, interface{ FlushError() error }:
+			return true
+		default:
+			return false
+		}
+	}
 }
 
 // unansweredPanics maps a recordKey to the *http.Request whose handler has just panicked behind a
