@@ -2,6 +2,7 @@ package idemhttp
 
 import (
 	"context"
+	"net/http"
 	"time"
 )
 
@@ -36,13 +37,24 @@ func (x *run) afterSilence(report report) {
 // later. A 200 stored now could be replayed for work that failed. So the claim stays open until the
 // error is written or the request is over, and a crash in between leaves the outcome unknown.
 func (x *run) afterSilenceInEcho(late *lateWriter, silence ending) {
-	over := x.r.Context()
-	if _, ok := over.Deadline(); ok {
-		over = context.Background() // what set the deadline cancels the context before echo renders
-	}
+	over := beforeDeadline(x.r.Context()) // what set a deadline cancels its context before echo renders
 	result := x.rec.result(x.r)
 	late.takeOver()
 	markProvisional(x.recordKey()).settleAfter(over, func() { late.conclude(silence, result) })
+}
+
+// beforeDeadline returns ctx or its nearest ancestor that has no deadline, or else the background.
+func beforeDeadline(ctx context.Context) context.Context {
+	for {
+		if _, ok := ctx.Deadline(); !ok {
+			return ctx
+		}
+		parent, ok := parentOf(ctx)
+		if !ok || parent.Value(http.ServerContextKey) == nil { // the server's own outlasts the request
+			return context.Background()
+		}
+		ctx = parent
+	}
 }
 
 // maxPostponed is how long a claim waits for an answer that a framework is due to write.

@@ -130,3 +130,31 @@ func TestStoppingEndsAGinStream(t *testing.T) {
 	assert.Equal(t, idemstore.Interrupted, s.Settled().State)
 	s.AssertCharges(1)
 }
+
+func TestEchoSilenceBehindContextTimeoutIsStoredAtOnce(t *testing.T) {
+	s := httpcases.NewShop(t)
+	e := echo.New()
+	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(guardOf(s, nil)))
+	e.POST("/pay", func(echo.Context) error { s.Charge(); return nil })
+	s.Serve(e)
+	assert.Equal(t, http.StatusOK, s.Pay().Status)
+	assert.Eventually(t, func() bool {
+		record, _ := s.Store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
+		return record.State == idemstore.Completed
+	}, 800*time.Millisecond, time.Millisecond)
+}
+
+func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {
+	s := httpcases.NewShop(t)
+	e := echo.New()
+	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(guardOf(s, nil)))
+	e.HTTPErrorHandler = func(err error, c echo.Context) {
+		time.Sleep(1200 * time.Millisecond)
+		assert.Equal(t, http.StatusConflict, s.Pay().Status)
+		e.DefaultHTTPErrorHandler(err, c)
+	}
+	e.POST("/pay", func(echo.Context) error { return echo.NewHTTPError(http.StatusPaymentRequired, s.Charge()) })
+	s.Serve(e)
+	httpcases.AssertReplay(t, s.Pay(), s.Pay())
+	s.AssertCharges(1)
+}
