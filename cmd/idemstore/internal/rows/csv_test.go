@@ -135,6 +135,8 @@ func TestBadCSVIsRefused(t *testing.T) {
 		"invalid in quotes":     {start + strings.Repeat("A,1\n", 200) + "B,\"1\n\xEB\"\n", 204, "CSV UTF-8"},
 		"UTF-16 without a mark": {utf16Start[2:], 1, "CSV UTF-8"},
 		"UTF-16 cut short":      {utf16Start + "2", 3, "not valid UTF-16"},
+		"ASCII added, LF":       {utf16Start + "\nC,20\n", 3, "not valid UTF-16"},
+		"ASCII added, CRLF":     {utf16Start + "C,20\r\n", 3, "not valid UTF-16"},
 		"lone high surrogate":   {utf16Start + "\x00\xD8x\x00\n\x00", 3, "not valid UTF-16"},
 		"lone low surrogate":    {utf16Start + "\x00\xDC", 3, "not valid UTF-16"},
 		"UTF-32":                {"\xFF\xFE\x00\x00i\x00\x00\x00", 1, "CSV UTF-8"},

@@ -33,16 +33,17 @@ func (l line) endsInCR() bool { return string(l.ending) == "\r" }
 type lineReader struct {
 	scanner  *bufio.Scanner
 	format   Format
-	number   int // of the last line returned
-	searched int // how much of the unfinished line is known to have no ending
+	order    binary.AppendByteOrder // nil unless the file is UTF-16
+	number   int                    // of the last line returned
+	searched int                    // how much of the unfinished line is known to have no ending
 }
 
 func newLineReader(list List) (*lineReader, error) {
-	text, err := decode(list.Source)
+	text, order, err := decode(list.Source)
 	if err != nil {
 		return nil, err
 	}
-	r := &lineReader{scanner: bufio.NewScanner(text), format: list.Format}
+	r := &lineReader{scanner: bufio.NewScanner(text), format: list.Format, order: order}
 	r.scanner.Buffer(make([]byte, 64<<10), MaxRowSize+len("\r\n"))
 	r.scanner.Split(r.split)
 	return r, nil
@@ -61,10 +62,22 @@ func (r *lineReader) next() (line, error) {
 		return line{}, errorAt(r.number, "there is a NUL byte, so this is not UTF-8 text; %s", r.encodingAdvice())
 	case !utf8.Valid(text):
 		return line{}, errorAt(r.number, "the text is not UTF-8; %s", r.encodingAdvice())
+	case r.order != nil && r.hasASCIIAdded(whole):
+		return line{}, errorAt(r.number, "%w: ASCII seems to have been added to it; %s", errInvalidUTF16, r.encodingAdvice())
 	case len(text) > MaxRowSize:
 		return line{}, &Error{r.number, errTooLong}
 	}
 	return line{r.number, text, whole[len(text):]}, nil
+}
+
+// hasASCIIAdded reports whether a line of UTF-16, given with its ending, holds the end of an ASCII
+// line. An even number of bytes, as from `echo abc >>list`, is well-formed, and reads as Chinese.
+func (r *lineReader) hasASCIIAdded(whole []byte) bool {
+	const misreadCRLF = "\u0A0D" // which is no character
+	last, _ := utf8.DecodeLastRune(whole)
+	saved := r.order.AppendUint16(nil, uint16(last))
+	endsAsASCIILine := last <= math.MaxUint16 && saved[1] == '\n' && (saved[0] >= ' ' || saved[0] == '\r' || saved[0] == '\n')
+	return endsAsASCIILine || bytes.Contains(whole, []byte(misreadCRLF))
 }
 
 func (r *lineReader) explainEnd(err error) error {
@@ -112,20 +125,22 @@ func (r *lineReader) split(data []byte, atEOF bool) (int, []byte, error) {
 	return end, data[:end], nil
 }
 
-// decode returns the source as UTF-8, without its byte order mark.
-func decode(source io.ReaderAt) (io.Reader, error) {
+// decode returns the source as UTF-8, without its byte order mark, and its order if it is UTF-16.
+func decode(source io.ReaderAt) (text io.Reader, order binary.AppendByteOrder, err error) {
 	var mark [2]byte
 	if _, err := source.ReadAt(mark[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, nil, err
 	}
 	var raw io.Reader = bufio.NewReaderSize(io.NewSectionReader(source, 0, math.MaxInt64), 64<<10)
 	switch string(mark[:]) {
 	case "\xFF\xFE":
+		order = binary.LittleEndian
 		raw = transform.NewReader(raw, utf16Validator{order: binary.LittleEndian})
 	case "\xFE\xFF":
+		order = binary.BigEndian
 		raw = transform.NewReader(raw, utf16Validator{order: binary.BigEndian})
 	}
-	return transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), nil
+	return transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), order, nil
 }
 
 // A utf16Validator copies UTF-16 up to its first fault. The decoder would put U+FFFD there and go
