@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -52,5 +53,35 @@ func TestAReconcilerSeesTheFinishedStep(t *testing.T) {
 
 	_, err = checkout(t.Context(), store, gateway, func() error { return nil }, "order-1")
 	require.NoError(t, err)
+	requireCharges(t, gateway, 1)
+}
+
+// settleCheckout settles a checkout that has shipped nothing.
+func settleCheckout(ctx context.Context, claim *idemstore.Claim, gateway Gateway) error {
+	id, found, err := gateway.Find(ctx, claim.StepKey("charge"))
+	if err == nil && found { // Step does nothing if the charge is on record already
+		_, err = idemstore.Step(ctx, claim, "charge", func(context.Context) (string, error) { return id, nil })
+	}
+	if err != nil {
+		return err
+	}
+	return claim.Release() // once you know that nothing was shipped
+}
+
+func TestAStepInDoubtIsNotChargedAgain(t *testing.T) {
+	store, gateway := setUp(t)
+	ship := func() error { return nil }
+	losing := gateway
+	losing.afterCharge = func() error { return io.ErrUnexpectedEOF }
+	_, err := checkout(t.Context(), store, losing, ship, "order-1")
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+	require.ErrorContains(t, reconcile(t.Context(), store, gateway, time.Now()), "no reference")
+
+	claim, _, err := store.Reclaim(t.Context(), "order-1")
+	require.NoError(t, err)
+	require.NoError(t, settleCheckout(t.Context(), claim, gateway))
+	receipt, err := checkout(t.Context(), store, gateway, ship, "order-1")
+	require.NoError(t, err)
+	require.Equal(t, "ch_1", receipt.ChargeID)
 	requireCharges(t, gateway, 1)
 }

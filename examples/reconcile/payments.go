@@ -70,6 +70,9 @@ func settle(ctx context.Context, store *idemstore.Store, gateway Gateway, key st
 	if !record.StartedAt.Before(before) {
 		return nil // a newer attempt, whose charge may still be on its way
 	}
+	if len(record.Note) == 0 { // other work's key: "not found" would say nothing about it
+		return fmt.Errorf("%s has no reference to look up", key)
+	}
 	id, found, err := gateway.Find(ctx, string(record.Note))
 	switch {
 	case err != nil:
