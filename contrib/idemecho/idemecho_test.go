@@ -181,3 +181,18 @@ func TestRouteAndValuesReachEveryone(t *testing.T) {
 	}))
 	assert.Equal(t, "/:order pay acme true", s.Pay().Body)
 }
+
+func TestNoteReadsTheBodyThroughTheContext(t *testing.T) {
+	s := httpcases.NewShop(t)
+	opts := &idemhttp.Options{
+		Note: func(r *http.Request) []byte { return []byte(idemecho.Context(r).FormValue("invoice")) },
+	}
+	s.Serve(newEcho(s.Store, opts, func(c echo.Context) error {
+		assert.NoError(t, idemhttp.ClaimFrom(c.Request().Context()).Abandon())
+		return c.String(http.StatusAccepted, c.FormValue("invoice"))
+	}))
+	r := s.Request("/pay", "invoice=INV-7")
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	assert.Equal(t, "INV-7", s.Send(r).Body)
+	assert.Equal(t, "INV-7", string(s.Settled().Note))
+}

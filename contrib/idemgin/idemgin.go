@@ -28,7 +28,7 @@ func Middleware(s *idemstore.Store, scope func(*gin.Context) string, opts *idemh
 	if scope == nil {
 		panic("idemgin: scope is nil; pass a function that names the caller")
 	}
-	guard := idemhttp.Middleware(s, func(r *http.Request) string { return scope(Context(r)) }, opts)
+	guard := idemhttp.Middleware(s, func(r *http.Request) string { return scope(Context(r)) }, withReadableBody(opts))
 	return func(c *gin.Context) {
 		call := &call{c: c, outer: c.Writer}
 		call.request = c.Request.WithContext(context.WithValue(c.Request.Context(), contextKey{}, c))
@@ -41,6 +41,23 @@ func Middleware(s *idemstore.Store, scope func(*gin.Context) string, opts *idemh
 			call.writer.handOver(c)
 		}
 	}
+}
+
+// withReadableBody lets Note read the body through the framework's context, whose own request has
+// been read to its end by then.
+func withReadableBody(opts *idemhttp.Options) *idemhttp.Options {
+	if opts == nil || opts.Note == nil {
+		return opts
+	}
+	changed, note := *opts, opts.Note
+	changed.Note = func(r *http.Request) []byte {
+		c := Context(r)
+		original := c.Request
+		c.Request = r
+		defer func() { c.Request = original }()
+		return note(r)
+	}
+	return &changed
 }
 
 type contextKey struct{}

@@ -295,3 +295,18 @@ func TestWithoutAServerAndAppliedTwice(t *testing.T) {
 	}
 	s.AssertCharges(1)
 }
+
+func TestNoteReadsTheBodyThroughTheContext(t *testing.T) {
+	s := httpcases.NewShop(t)
+	opts := &idemhttp.Options{
+		Note: func(r *http.Request) []byte { return []byte(idemgin.Context(r).PostForm("invoice")) },
+	}
+	s.Serve(newEngine(s.Store, opts, func(c *gin.Context) {
+		assert.NoError(t, idemhttp.ClaimFrom(c.Request.Context()).Abandon())
+		c.String(http.StatusAccepted, c.PostForm("invoice"))
+	}))
+	r := s.Request("/pay", "invoice=INV-7")
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	assert.Equal(t, "INV-7", s.Send(r).Body)
+	assert.Equal(t, "INV-7", string(s.Settled().Note))
+}

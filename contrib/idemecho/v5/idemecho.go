@@ -28,7 +28,7 @@ func Middleware(s *idemstore.Store, scope func(*echo.Context) string, opts *idem
 	if scope == nil {
 		panic("idemecho: scope is nil; pass a function that names the caller")
 	}
-	guard := idemhttp.Middleware(s, func(r *http.Request) string { return scope(Context(r)) }, opts)
+	guard := idemhttp.Middleware(s, func(r *http.Request) string { return scope(Context(r)) }, withReadableBody(opts))
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			call := &call{c: c, next: next}
@@ -37,6 +37,22 @@ func Middleware(s *idemstore.Store, scope func(*echo.Context) string, opts *idem
 			return call.err
 		}
 	}
+}
+
+// withReadableBody lets Note read the body through the framework's context, whose own request has
+// been read to its end by then.
+func withReadableBody(opts *idemhttp.Options) *idemhttp.Options {
+	if opts == nil || opts.Note == nil {
+		return opts
+	}
+	changed, note := *opts, opts.Note
+	changed.Note = func(r *http.Request) []byte {
+		c := Context(r)
+		defer c.SetRequest(c.Request())
+		c.SetRequest(r)
+		return note(r)
+	}
+	return &changed
 }
 
 type contextKey struct{}
