@@ -102,13 +102,29 @@ func (l *lateWriter) takeStatus(status int) bool {
 		e = interrupt
 	}
 	e = l.replaceable(e)
-	bodyFollows := allowsBody(status) && l.Header().Get("Content-Type") != l.contentType
-	if e == keep && l.open && bodyFollows {
+	if e == keep && l.open && l.expectsBody(status) {
 		return true // so that the answer is stored whole, in one commit
 	}
 	err := l.record(e, l.result())
 	l.unknown = e == keep && unrecorded(err)
 	return true
+}
+
+// expectsBody reports whether a body seems to follow status. An error with a type counts even if
+// the type was set earlier: should no body come, all that is stored late is a failure.
+func (l *lateWriter) expectsBody(status int) bool {
+	contentType := l.Header().Get("Content-Type")
+	typedError := l.run.rec.postponed && status >= http.StatusBadRequest && contentType != ""
+	return allowsBody(status) && (l.run.rec.bodyFollows || contentType != l.contentType || typedError)
+}
+
+// concludeAnswered stores a status whose body never came.
+func (l *lateWriter) concludeAnswered() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open && l.resp.status != 0 {
+		_ = l.record(keep, l.result())
+	}
 }
 
 // replaceable returns the ending to record in place of e.

@@ -39,7 +39,7 @@ type recorder struct {
 	hijacked      bool
 
 	// What a framework's adapter has said; see adapter.Recorder.
-	succeeded, postponed, decided bool
+	succeeded, postponed, decided, bodyFollows bool
 
 	closeNotice *closeNotice
 
@@ -73,6 +73,8 @@ func (rec *recorder) Postpone(decided bool) {
 		rec.postponed, rec.decided = true, decided
 	}
 }
+
+func (rec *recorder) ExpectBody() { rec.bodyFollows = true }
 
 func (rec *recorder) Awaiting() bool {
 	_, late := rec.afterReturn.(*lateWriter)

@@ -68,6 +68,6 @@ func (x *run) awaitAnswer(report report) {
 	defer late.mu.Unlock()
 	late.timeout = time.AfterFunc(maxPostponed, func() { late.conclude(interrupt, nil) })
 	if isFromServer(x.r) {
-		markProvisional(x.recordKey()).settleAfter(x.r.Context(), func() {})
+		markProvisional(x.recordKey()).settleAfter(x.r.Context(), late.concludeAnswered)
 	}
 }

@@ -125,6 +125,18 @@ func TestErrorRenderedAfterAnAnswerIsLeftOut(t *testing.T) {
 	httpcases.AssertReplay(t, first, s.Pay())
 }
 
+func TestLateErrorIsStoredInOneCommit(t *testing.T) {
+	s := httpcases.NewShop(t)
+	s.Serve(newEcho(s.Store, nil, func(c echo.Context) error {
+		c.Response().Header().Set("Content-Type", "application/json")
+		return errDeclined
+	}))
+	httpcases.AssertReplay(t, s.Pay(), s.Pay())
+	stats, err := s.Store.Stats(t.Context())
+	assert.NoError(t, err)
+	assert.EqualValues(t, 2, stats.Begins, "a third would have replaced an answer without its body")
+}
+
 func TestContextTimeoutsAnswerIsSentButNotStored(t *testing.T) {
 	t.Parallel()
 	s := httpcases.NewShop(t)

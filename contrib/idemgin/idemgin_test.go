@@ -175,6 +175,16 @@ func TestLateSuccessThatCannotBeRecordedIsNotAcknowledged(t *testing.T) {
 	httpcases.AssertUnknown(t, s.Pay())
 }
 
+func TestLateAnswerIsStoredInOneCommit(t *testing.T) {
+	s := httpcases.NewShop(t)
+	allJSON := func(c *gin.Context) { c.Header("Content-Type", "application/json") }
+	s.Serve(newEngine(s.Store, nil, func(c *gin.Context) { c.Set("value", s.Charge()) }, allJSON, renderValue))
+	httpcases.AssertReplay(t, s.Pay(), s.Pay())
+	stats, err := s.Store.Stats(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, stats.Begins, "a third would have replaced an answer without its body")
+}
+
 func answerDeadline(c *gin.Context) {
 	ctx, cancel := context.WithTimeout(c.Request.Context(), httpcases.Timeout)
 	defer cancel()

@@ -58,6 +58,7 @@ func (w *writer) sendStatus() {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
+	w.recorder.ExpectBody()
 	w.sendStatus()
 	n, err := w.recorder.Write(p)
 	w.size += n

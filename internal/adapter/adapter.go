@@ -26,6 +26,9 @@ type Recorder interface {
 	// context has ended, it has given up.
 	Postpone(decided bool)
 
+	// ExpectBody says that the next status is followed at once by a Write.
+	ExpectBody()
+
 	// Awaiting reports whether the middleware has returned and still expects an answer.
 	Awaiting() bool
 
