@@ -187,6 +187,8 @@ func (l *lateWriter) conclude(e ending, result []byte) {
 	}
 	if l.resp.status != 0 {
 		e, result = keep, l.result()
+	} else {
+		l.unknown = e == interrupt
 	}
 	_ = l.record(e, result)
 }

@@ -185,6 +185,17 @@ func TestLateAnswerIsStoredInOneCommit(t *testing.T) {
 	assert.EqualValues(t, 2, stats.Begins, "a third would have replaced an answer without its body")
 }
 
+func TestSuccessAfterTheKeyWasGivenUpIsNotAcknowledged(t *testing.T) {
+	t.Parallel()
+	s := httpcases.NewShop(t)
+	dawdle := func(c *gin.Context) {
+		c.Next()
+		s.Settled()
+	}
+	s.Serve(newEngine(s.Store, nil, func(c *gin.Context) { s.Charge(); c.Status(http.StatusNoContent) }, dawdle))
+	httpcases.AssertUnknown(t, s.Pay())
+}
+
 func answerDeadline(c *gin.Context) {
 	ctx, cancel := context.WithTimeout(c.Request.Context(), httpcases.Timeout)
 	defer cancel()
