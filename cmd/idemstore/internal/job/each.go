@@ -47,6 +47,11 @@ func (e Each) Check(ctx context.Context, store *idemstore.Store) error {
 	if err := e.Keys.checkIDFields(ctx, store, e.Source.idFields()); err != nil {
 		return err
 	}
+	if e.Source.idFields() != nil {
+		if err := e.checkUnit(ctx, store); err != nil {
+			return err
+		}
+	}
 	return e.Source.compare(ctx, store, e.Keys)
 }
 
