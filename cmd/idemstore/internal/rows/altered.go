@@ -59,7 +59,9 @@ func (x *Index) Altered(finished ID) []Alteration {
 func isPunctuated(part string) bool { return strings.ContainsAny(part, "./") }
 
 var (
+	signedNumber  = regexp.MustCompile(`^\+\d+$`)
 	decimalNumber = regexp.MustCompile(`^\d+[.,]\d+$`)
+	slashedDate   = regexp.MustCompile(`^0?(\d\d?)/0?(\d\d?)/(\d{4})$`)
 
 	// savedDates are the layouts in which spreadsheets commonly save a date that was written 2006-01-02.
 	savedDates = []string{"1/2/2006", "01/02/2006", "1/2/06", "01/02/06", "2/1/2006", "02/01/2006", "02.01.2006", "02-01-2006", "2006/1/2", "2006/01/02"}
@@ -69,6 +71,8 @@ var (
 func spreadsheetVersions(text string) []string {
 	var versions []string
 	switch {
+	case signedNumber.MatchString(text): // such as a telephone number
+		versions = wholeNumberVersions(text[1:])
 	case !isDigit(rune(text[0])):
 	case !strings.ContainsFunc(text, func(r rune) bool { return !isDigit(r) }):
 		versions = wholeNumberVersions(text)
@@ -93,6 +97,12 @@ func wholeNumberVersions(text string) []string {
 }
 
 func dateVersions(text string) []string {
+	if slashedDate.MatchString(text) {
+		return []string{slashedDate.ReplaceAllString(text, "$1/$2/$3")}
+	}
+	if month, err := time.Parse("2006-01", text); err == nil {
+		return []string{month.Format("Jan-06")}
+	}
 	date, err := time.Parse(time.DateOnly, text)
 	if err != nil {
 		return nil
