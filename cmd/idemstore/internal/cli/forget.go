@@ -155,7 +155,9 @@ func (f *forgetCommand) forgetPrefix(ctx context.Context, store *idemstore.Store
 			case err != nil:
 				listErr = err
 			case job.IsIDFieldsKey(record.Key):
-				idFieldsKeys = append(idFieldsKeys, record.Key)
+				if job.CoversJobOf(f.prefix.String(), record.Key) {
+					idFieldsKeys = append(idFieldsKeys, record.Key)
+				}
 			case !yield(target{key: record.Key}):
 				return
 			}

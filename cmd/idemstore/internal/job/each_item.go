@@ -42,6 +42,11 @@ func (r *eachRun) try(ctx context.Context, t task) (after task, mayRetry bool) {
 	claim, record, err := r.claimInTurn(ctx, t.item, id)
 	switch {
 	case err == nil:
+		// The job may have been forgotten while it held no claim, and its rows would then pass for lines.
+		if err := r.RememberIDFields(ctx, r.store); err != nil {
+			r.stop(err)
+			return r.giveBack(claim, t, errNotStarted), false
+		}
 		return r.attempt(claim, t, id.Key)
 	case !isAboutOneKey(err):
 		r.stop(err)

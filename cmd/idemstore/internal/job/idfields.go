@@ -44,6 +44,11 @@ func (k ItemKeys) IDFieldsKey() string { return k.Job + idFieldsSuffix }
 // IsIDFieldsKey reports whether key is that of some job's id fields.
 func IsIDFieldsKey(key string) bool { return strings.HasSuffix(key, "/"+idFieldsSuffix) }
 
+// CoversJobOf reports whether prefix covers every item of the job that has the given key of id fields.
+func CoversJobOf(prefix, idFieldsKey string) bool {
+	return strings.HasPrefix(strings.TrimSuffix(idFieldsKey, idFieldsSuffix), prefix)
+}
+
 // IDFields returns the job's id fields, or nil if it has none.
 func (k ItemKeys) IDFields(ctx context.Context, store *idemstore.Store) ([]string, error) {
 	record, err := store.Get(ctx, k.IDFieldsKey())
