@@ -32,6 +32,7 @@ var savedFiles = map[string]string{
 	"title with quotes":  "The \"March\" run\n\"not closed\n" + cleanCSV,
 	"title of two lines": "\"Payouts\nMarch\",,\n" + cleanCSV,
 	"title like the id":  "Invoice,,\n\n" + cleanCSV,
+	"and a subtitle":     "Invoice\nMarch 2026\ninvoice;name;amount\n007;Zoë, 😀;10.50\nINV-2;\"two\nlines\";20\n",
 	"many empty rows":    strings.Repeat(",,\n", 500) + cleanCSV + strings.Repeat(",,\n", 500),
 	"header's spelling":  " INVOICE\u00A0,\"Na\nme\", Amount \n" + strings.TrimPrefix(cleanCSV, "invoice,name,amount\n"),
 	"spare columns":      ",invoice,name,amount,,\n,007,\"Zoë, 😀\",10.50\n,INV-2,\"two\nlines\",20,, ,\n",

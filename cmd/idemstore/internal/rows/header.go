@@ -145,13 +145,17 @@ func (h fileHead) headerAt(i int, idNames []string) (header, error) {
 }
 
 // isTitle reports whether line i only happens to name the id fields, as the title "Invoice" does:
-// the next line names them too, and more besides.
+// a later line names them too, and more besides.
 func (h fileHead) isTitle(i int, found header, idNames []string) bool {
-	if i+1 == len(h.lines) || countFilled(found.names) > 1 {
+	if countFilled(found.names) > 1 {
 		return false
 	}
-	next, err := h.headerAt(i+1, idNames)
-	return err == nil && countFilled(next.names) > 1
+	for j := i + 1; j < len(h.lines); j++ {
+		if later, err := h.headerAt(j, idNames); err == nil && countFilled(later.names) > 1 {
+			return true
+		}
+	}
+	return false
 }
 
 // explainNoHeader lists the columns of the line that is most like a header: the first of those
