@@ -112,7 +112,7 @@ func (r *csvReader) isHeader(record []string) bool {
 
 // totalLabel matches what spreadsheets and people write in a row of sums: "Total", "Total:",
 // "Total (3 rows)", and "Acme Total" below a group.
-var totalLabel = regexp.MustCompile(`^(?i:(.* |sub-?)?totals?|total général|total general|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|合計|合计|итого)\s*(:|\(.*\):?)?$`)
+var totalLabel = regexp.MustCompile(`^(?i:(.* |sub-?)?totals?|total (?:amount|due|paid|payable|to pay|(?-i:[A-Z]{3}))|total .*:|total général|total general|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|合計|合计|итого)\s*(:|\(.*\):?)?$`)
 
 func isTotalLabel(cell string) bool {
 	label := trim(cell)
