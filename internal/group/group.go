@@ -154,6 +154,9 @@ func (q *Queue[T]) lead(b *batch[T]) {
 // lull is how long gather goes on after the last arrival.
 const lull = 60 * time.Microsecond
 
+// maxIdleYields ends a lull where the clock stands still, as under testing/synctest.
+const maxIdleYields = 2000
+
 // gather yields to the callers that the last commit has just released. Many
 // come straight back, and if they missed this batch the callers would settle
 // into two alternating groups, each commit half as full as it could be.
@@ -164,14 +167,14 @@ func (q *Queue[T]) gather(b *batch[T]) {
 
 	var seen int32
 	var arrival time.Time
-	for {
+	for idleYields := 0; idleYields < maxIdleYields; idleYields++ {
 		n := b.callers.Load()
 		if n >= expect {
 			return
 		}
 		now := time.Now()
 		if n != seen {
-			seen, arrival = n, now
+			seen, arrival, idleYields = n, now, 0
 		}
 		if !now.Before(until) || now.Sub(arrival) > lull {
 			return

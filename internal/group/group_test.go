@@ -5,6 +5,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -92,5 +93,17 @@ func TestItemsWaitOutAPauseAndCanBeWithdrawn(t *testing.T) {
 		})
 		all.Wait()
 		assert.Equal(t, [][]int{{1}, {2}, {4}}, *batches)
+	})
+}
+
+func TestGatheringEndsThoughTheClockStandsStill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var all sync.WaitGroup
+		q, batches, resume := stalled(t, &all)
+		submit(t.Context(), t, &all, q, nil, 2)
+		time.Sleep(time.Second) // a long commit, whose caller is then waited for in vain
+		close(resume)
+		all.Wait()
+		assert.Equal(t, [][]int{{1}, {2}}, *batches)
 	})
 }
