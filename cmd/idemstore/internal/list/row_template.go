@@ -74,9 +74,9 @@ func (t RowTemplate) Expand(cells []string) ([]string, error) {
 	next := 0 // of the cells
 	for i, literals := range t.literals {
 		args[i] = literals[0]
-		for j, after := range literals[1:] {
+		for _, after := range literals[1:] {
 			cell := cells[next]
-			if slices.Contains(t.scripts, i) && !staysText(literals[j], cell, after) {
+			if slices.Contains(t.scripts, i) && !staysText(args[i], cell, after) {
 				return nil, &ScriptError{Text: cell, Placeholder: "{" + t.Fields[next] + "}"}
 			}
 			args[i] += cell + after
