@@ -101,6 +101,36 @@ linters:
               desc: storage knows nothing of claims
             - pkg: github.com/idemstore/idemstore/internal/embedded
               desc: storage knows nothing of claims
+        # Sharing is a layer around storage.
+        below-turns:
+          list-mode: lax
+          files:
+            - "**/internal/storage/*.go"
+            - "**/internal/wal/*.go"
+            - "**/internal/layout/*.go"
+            - "**/internal/boltfile/*.go"
+            - "**/internal/files/*.go"
+            - "!$test"
+          deny:
+            - pkg: github.com/idemstore/idemstore/internal/share
+              desc: storage knows nothing of turns
+        # The rules' helpers know no back end either.
+        rule-helpers:
+          list-mode: lax
+          files:
+            - "**/internal/userdata/*.go"
+            - "**/internal/rounds/*.go"
+            - "**/internal/values/*.go"
+            - "**/internal/waitline/*.go"
+            - "**/internal/drain/*.go"
+            - "!$test"
+          deny:
+            - pkg: os
+              desc: that belongs below the seam
+            - pkg: github.com/idemstore/idemstore/internal/embedded
+              desc: that belongs below the seam
+            - pkg: github.com/idemstore/idemstore/internal/storage
+              desc: that belongs below the seam
         # Everything above the rules goes through them.
         callers:
           list-mode: lax

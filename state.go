@@ -35,12 +35,13 @@ func checkClaimable(row *backend.Row, options *beginOptions) error {
 
 // checkReclaimable returns nil only for a row that is Interrupted.
 func checkReclaimable(row *backend.Row) error {
-	switch row.State {
-	case backend.Interrupted:
+	if row.State == backend.Interrupted {
 		return nil
-	case backend.InProgress:
+	}
+	if row.State == backend.InProgress {
 		return ErrInProgress
-	case backend.Completed:
+	}
+	if row.State == backend.Completed {
 		return ErrCompleted
 	}
 	return ErrNotFound
@@ -162,10 +163,10 @@ func endingWrite(row *backend.Row, stepNames []string, end ending) backend.Write
 
 // requireNotLive refuses a key that has no row, or has a live claim.
 func requireNotLive(row *backend.Row) error {
-	switch row.State {
-	case backend.Absent:
+	if row.State == backend.Absent {
 		return ErrNotFound
-	case backend.InProgress:
+	}
+	if row.State == backend.InProgress {
 		return ErrInProgress
 	}
 	return nil
