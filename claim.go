@@ -17,7 +17,8 @@ import (
 // and take no context: a caller that has gone away must not stop an outcome
 // from being recorded. An ending that cannot be written returns
 // [ErrNotRecorded] and leaves the key [Interrupted]. One that comes after another
-// caller has taken the key changes nothing, and returns [ErrClaimLost].
+// caller has taken the key changes nothing, and returns [ErrClaimLost]. If the key
+// has no record by then, Complete still records it.
 type Claim struct {
 	store       *Store
 	reservation reservation

@@ -17,7 +17,9 @@ import (
 //     or fmt has only its text.
 //   - A value with no exported fields has another form that its Equal or Cmp accepts.
 //   - An empty slice or map may be nil, and the other way round.
-//   - Inside an interface a number may have another type, and a struct be a map.
+//   - Inside an interface a value keeps its content but not its type: a number or
+//     string may have another, a list be a []any, a struct or map be a map[string]any,
+//     and a value with a marshaler be what that wrote.
 type Codec interface {
 	// Name is kept with each value, and picks the codec that reads it: the
 	// call's, the store's or a built-in one. If none has that name, reading is

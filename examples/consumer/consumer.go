@@ -86,6 +86,8 @@ func (c *consumer) reconcile(ctx context.Context, key string) (paid bool, err er
 	case paid:
 		return true, idemstore.CompleteValue(claim, struct{}{})
 	default:
+		// This bank's "no" is final. If yours may still be working on the payment,
+		// release only a key whose record's StartedAt is old enough.
 		return false, claim.Release()
 	}
 }

@@ -70,7 +70,8 @@ The exit status is 1 if any of those differ, and 75 if a key is in progress.`,
 			return copyStore(cmd.Context(), source, target)
 		})
 		if live, ok := errors.AsType[*transfer.LiveClaimError](err); ok {
-			return nil, exitf(exitInProgress, "%s is in progress, so the copy would miss its outcome; stop all that uses the store, and copy again",
+			return nil, exitf(exitInProgress, "%s is in progress, so the copy would miss its outcome; stop all that uses the store, and copy again. "+
+				"If its owner died on PostgreSQL, run idemstore sweep and wait out the grace first",
 				quote.Key(live.Key))
 		}
 		if err != nil {
