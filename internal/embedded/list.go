@@ -25,8 +25,10 @@ func (b *Backend) List(ctx context.Context, prefix string, state backend.State) 
 		scan := storage.Scan{Class: uint8(state), CopyPart: withoutValue, Want: func(name []byte, expiry clock.Time) bool {
 			return expiry > now && len(name) >= max(len(prefix), 1) && string(name[:len(prefix)]) == prefix
 		}}
+		var page []listed
 		for !scan.Done() {
-			var page []listed
+			clear(page)
+			page = page[:0]
 			err := b.withFile(ctx, share.Brief, func() error {
 				now = b.clock.Now()
 				found, err := b.db.Next(ctx, &scan)

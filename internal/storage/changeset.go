@@ -20,6 +20,24 @@ type changeSet struct {
 // binLoad is the mean number of changes to a bin at which the bins double.
 const binLoad = 8
 
+// newChangeSet is add for each of the changes, with one allocation for all the bins.
+func newChangeSet(changes []layout.Change) changeSet {
+	var s changeSet
+	s.resize(len(changes))
+	sizes := make([]int, len(s.bins))
+	for _, c := range changes {
+		sizes[c.Hash>>s.shift]++
+	}
+	room := make([]layout.Change, len(changes))
+	for i, size := range sizes {
+		s.bins[i], room = room[:0:size], room[size:]
+	}
+	for _, c := range changes {
+		s.add(c)
+	}
+	return s
+}
+
 // bin returns the changes to hash, among others.
 func (s *changeSet) bin(hash uint64) []layout.Change {
 	if s.count == 0 {

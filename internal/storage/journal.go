@@ -76,14 +76,13 @@ func (v *view) eachChange(firstChunk uint64, fn func(layout.Change, layout.FoldP
 // readJournal returns the changes that are not folded yet.
 func (v *view) readJournal() (changeSet, error) {
 	h := v.header
-	var journal changeSet
-	journal.resize(int(h.NextChunk-h.FirstChunk) * layout.ChunkChanges / 4)
+	changes := make([]layout.Change, 0, int(h.NextChunk-h.FirstChunk)*layout.ChunkChanges/2)
 	err := v.eachChange(h.FirstChunk, func(c layout.Change, at layout.FoldPoint) {
 		if !at.Passes(c.Hash, h.Fold) {
-			journal.add(c)
+			changes = append(changes, c)
 		}
 	})
-	return journal, err
+	return newChangeSet(changes), err
 }
 
 // updateJournal is readJournal, given a journal that was right for the header seen,

@@ -44,6 +44,7 @@ type Scan struct {
 	next, end     layout.Ref // what is left
 	byRareTable   bool
 	ahead         *boltfile.ReadAhead
+	matches       []Match // the last page, whose memory the next one takes
 
 	// If nothing is written meanwhile, a full scan must meet every record.
 	counts [layout.Classes]int64
@@ -81,9 +82,10 @@ func (p *page) add(record *layout.StoredRecord, err error) {
 	p.bytes += len(record.Body)
 }
 
-// Next returns the next page of s, which may be empty.
+// Next returns the next page of s, which may be empty. The slice is valid until the next call.
 func (db *DB) Next(ctx context.Context, s *Scan) ([]Match, error) {
-	p := page{scan: s}
+	clear(s.matches)
+	p := page{scan: s, matches: s.matches[:0]}
 	err := db.read(ctx, waitIfAhead, func(v *view) error {
 		p.view = v
 		if !s.ahead.Serves(db.state.file) {
@@ -106,6 +108,7 @@ func (db *DB) Next(ctx context.Context, s *Scan) ([]Match, error) {
 		}
 		return nil
 	})
+	s.matches = p.matches
 	return p.matches, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -126,7 +127,9 @@ func (e *eachCommand) settlement() job.Settlement {
 
 func (e *eachCommand) run(ctx context.Context, path string, args []string) error {
 	// Most of a long list's memory holds no pointers, so collecting more often costs little.
+	// The ballast is never touched, and keeps a short list from being collected all the time.
 	debug.SetGCPercent(25)
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 
 	now := time.Now()
 	period, err := e.periods.period(now)
