@@ -143,6 +143,7 @@ func (p *page) readRecordTable() {
 		if value == nil {
 			s.ahead.Touch(stored)
 		}
+		v.pages.Pass(len(stored))
 		record, err := layout.ParseRecord(layout.RecordTable, key, stored)
 		switch {
 		case err != nil:
