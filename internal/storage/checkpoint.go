@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/storeerr"
 )
@@ -126,7 +124,7 @@ func (db *DB) tryCheckpoint(c checkpoint) error {
 		}
 	}()
 	err := boltfile.RecoverCorruption(func() error {
-		tx, err := db.beginTrees()
+		tx, err := s.file.Bolt.Begin(true)
 		if err != nil {
 			return err
 		}
@@ -141,18 +139,6 @@ func (db *DB) tryCheckpoint(c checkpoint) error {
 		return err
 	}
 	return db.commitTrees(w, c)
-}
-
-// beginTrees ends the readers' transactions first. While one is open, bbolt holds back
-// the pages that the last checkpoint freed.
-func (db *DB) beginTrees() (tx *bolt.Tx, err error) {
-	db.readers.exclude(func() {
-		err = boltfile.RecoverCorruption(func() (err error) {
-			tx, err = db.state.file.Bolt.Begin(true)
-			return err
-		})
-	})
-	return tx, err
 }
 
 func (db *DB) fillCheckpoint(w *treeWriter, c checkpoint) error {
