@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -114,11 +115,10 @@ func (c *copier) fill(ctx context.Context, path string, damaged *os.File) error 
 		files.Inherit(path, like, false)
 	}
 	c.to = storage.New(path, storage.Config{Clock: header.Clock.Frozen(), Logger: slog.New(slog.DiscardHandler)})
-	attached, err := c.to.TryAttach()
-	if !attached {
-		return errors.Join(fmt.Errorf("open %s", path), err)
+	if err := attach(ctx, c.to); err != nil {
+		return fmt.Errorf("open %s: %w", path, err)
 	}
-	err = c.copyRecords(ctx)
+	err := c.copyRecords(ctx)
 	if err == nil {
 		err = c.copyData(ctx)
 	}
@@ -130,4 +130,17 @@ func (c *copier) fill(ctx context.Context, path string, damaged *os.File) error 
 		}))
 	}
 	return errors.Join(err, c.to.Detach())
+}
+
+// attach waits for the lock of a file that no other program knows of. A child that this
+// process is starting has a copy of each descriptor, and so of its lock, until it runs.
+func attach(ctx context.Context, db *storage.DB) error {
+	for ctx.Err() == nil {
+		attached, err := db.TryAttach()
+		if attached || err != nil {
+			return err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return ctx.Err()
 }
