@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"hash/fnv"
 	"io"
 
 	bolt "go.etcd.io/bbolt"
@@ -33,6 +34,7 @@ const (
 	metaRootOffset     = 32
 	metaFreelistOffset = 48
 	metaTxidOffset     = 64
+	metaChecksumOffset = 72
 )
 
 var native = binary.NativeEndian
@@ -135,6 +137,20 @@ func (p Pages) Walk(root uint64, stop func() error) (reached []bool, damage, err
 		}
 	}
 	return reached, damage, nil
+}
+
+// HasBadMeta reports whether either meta page fails its checksum.
+func (p Pages) HasBadMeta() bool {
+	page := make([]byte, metaChecksumOffset+8)
+	for meta := range int64(2) {
+		_, err := p.File.ReadAt(page, meta*p.Size)
+		sum := fnv.New64a()
+		sum.Write(page[pageHeaderSize:metaChecksumOffset])
+		if err != nil || sum.Sum64() != native.Uint64(page[metaChecksumOffset:]) {
+			return true
+		}
+	}
+	return false
 }
 
 // OtherRoot returns the root page of the meta page that does not have this one, or zero.

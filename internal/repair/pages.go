@@ -16,6 +16,7 @@ import (
 type pageScan struct {
 	pages   boltfile.Pages
 	reached []bool // by page
+	damage  error  // the first fault among the pages reached
 
 	header        *layout.Header // the one reached, else the newest found; nil if there is none
 	headerReached bool
@@ -72,18 +73,25 @@ func (s *pageScan) isOfAStore() bool {
 }
 
 // scanPages reads every page of the file. root is the last checkpoint's root page, or
-// zero if that is unknown. If it is unreadable, the checkpoint before is used.
+// zero if that is unknown. If it is unreadable or in doubt, the other meta page's is used.
 func scanPages(ctx context.Context, file *os.File, root uint64) (*pageScan, error) {
 	s, err := scanFrom(ctx, file, root)
-	if err != nil || s.headerReached || root == 0 {
+	if err != nil || root == 0 || s.headerReached && !s.mayBeOverwritten() {
 		return s, err
 	}
-	earlier, err := scanFrom(ctx, file, s.pages.OtherRoot(root))
-	if err != nil || !earlier.headerReached {
+	other, err := scanFrom(ctx, file, s.pages.OtherRoot(root))
+	if err != nil || !other.headerReached || s.headerReached && other.damage != nil {
 		return s, err
 	}
-	earlier.newestHeader = max(earlier.newestHeader, earlier.header.Checkpoints+1)
-	return earlier, nil
+	other.newestHeader = max(other.newestHeader, other.header.Checkpoints+1)
+	return other, nil
+}
+
+// mayBeOverwritten reports whether the root may belong to a checkpoint that never
+// finished. When the newer meta page is bad, bbolt goes by the older one, whose pages
+// were free for such a checkpoint to take. Its new log would hide the real one's frames.
+func (s *pageScan) mayBeOverwritten() bool {
+	return s.pages.HasBadMeta() && (s.damage != nil || s.header.LogIsNew)
 }
 
 func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error) {
@@ -100,7 +108,7 @@ func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error
 		links:   map[string]location{},
 		blobs:   map[blobID]location{},
 	}
-	s.reached, _, err = s.pages.Walk(root, ctx.Err)
+	s.reached, s.damage, err = s.pages.Walk(root, ctx.Err)
 	if err != nil {
 		return nil, err
 	}
