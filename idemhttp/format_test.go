@@ -76,8 +76,11 @@ func FuzzStoredResponse(f *testing.F) {
 
 		w := httptest.NewRecorder()
 		w.Header().Set("Vary", "Origin")
-		resp.replay(w, &http.Request{})
-		require.Contains(t, []int{resp.status, http.StatusNotAcceptable, http.StatusGone}, w.Code)
+		if problem := resp.replay(w, &http.Request{}); problem != nil {
+			require.Contains(t, []*Problem{encodingUnacceptable, responseNotKept}, problem)
+			return
+		}
+		require.Equal(t, resp.status, w.Code)
 	})
 }
 

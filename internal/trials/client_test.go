@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/idemstore/idemstore"
@@ -119,11 +120,12 @@ func (c client) resolve(key, value string, steps int) error {
 	return c.write(Request{Op: opResolve, Key: key, Value: value}, fact{idemstore.Completed, value, steps}).err()
 }
 
-// batch runs a job on keys that are new.
-func (c client) batch(keys []string, value string) error {
+// batch runs a job on keys that are new. ifStopped is what else may follow an item's claim.
+func (c client) batch(keys []string, value string, ifStopped ...fact) error {
 	var done []func()
 	for _, key := range keys {
-		done = append(done, c.ledger.intend(key, fact{state: idemstore.Interrupted}, fact{state: idemstore.Completed, result: key + value}))
+		claimed, completed := fact{state: idemstore.Interrupted}, fact{state: idemstore.Completed, result: key + value}
+		done = append(done, c.ledger.intend(key, slices.Concat([]fact{claimed}, ifStopped, []fact{completed})...))
 	}
 	r := c.call(Request{Op: opBatch, Keys: keys, Value: value})
 	if r.Failure != nil {
@@ -224,6 +226,10 @@ func (m *mix) turn(c client, rng *rand.Rand) error {
 		keys := make([]string, 1+rng.IntN(16))
 		for i := range keys {
 			keys[i] = newKey("item/")
+		}
+		if slices.Contains(m.excused, error(syscall.ENOSPC)) {
+			// A batch that a failed write stops frees the items that it has claimed and not started.
+			return c.batch(keys, fmt.Sprint(rng.Uint64()), fact{})
 		}
 		return c.batch(keys, fmt.Sprint(rng.Uint64()))
 	}
