@@ -81,6 +81,13 @@ func (rec *recorder) Awaiting() bool {
 	return late
 }
 
+func (rec *recorder) LeaveUnrendered() {
+	late, ok := rec.afterReturn.(*lateWriter)
+	if ok && late.inDoubt {
+		late.conclude(interrupt, nil)
+	}
+}
+
 func (rec *recorder) Divert(w http.ResponseWriter) {
 	if late, ok := rec.afterReturn.(*lateWriter); ok {
 		late.w, late.diverted = w, true

@@ -61,6 +61,9 @@ func (w *watcher) WriteHeader(status int) {
 	}
 	recorder := w.above.recorder
 	recorder.Divert(w.ResponseWriter)
+	if len(w.c.Errors) > 0 && status == http.StatusOK && !w.above.chosen {
+		recorder.LeaveUnrendered()
+	}
 	recorder.WriteHeader(status)
 	// Outer middleware that has put its own writer back may go on to write a body. What a compressor
 	// writes is not recorded, since a replay passes through the compressor again.

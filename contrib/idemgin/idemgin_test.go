@@ -165,6 +165,35 @@ func TestErrorRenderedAfterAnAnswerIsLeftOut(t *testing.T) {
 	httpcases.AssertReplay(t, first, s.Pay())
 }
 
+// gin sends 200 for an error that nothing renders.
+func TestUnrenderedErrorOfAStepInDoubtIsNoSuccess(t *testing.T) {
+	for name, outer := range map[string][]gin.HandlerFunc{"nothing": nil, "restored writer": {wrapAndRestore}} {
+		t.Run(name, func(t *testing.T) {
+			s := httpcases.NewShop(t)
+			s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
+				_, err := s.ChargeInStep(c.Request.Context(), context.DeadlineExceeded)
+				_ = c.Error(err)
+			}, outer...))
+			httpcases.AssertUnknown(t, s.Pay())
+			httpcases.AssertUnknown(t, s.Pay())
+			assert.Equal(t, idemstore.Interrupted, s.Settled().State)
+			s.AssertCharges(1)
+		})
+	}
+}
+
+func TestChosenSuccessAfterAStepInDoubtIsStored(t *testing.T) {
+	s := httpcases.NewShop(t)
+	s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
+		_, err := s.ChargeInStep(c.Request.Context(), context.DeadlineExceeded)
+		_ = c.Error(err)
+		c.Status(http.StatusOK)
+	}))
+	first := s.Pay()
+	assert.Equal(t, http.StatusOK, first.Status)
+	httpcases.AssertReplay(t, first, s.Pay())
+}
+
 func TestLateSuccessThatCannotBeRecordedIsNotAcknowledged(t *testing.T) {
 	s := httpcases.NewShop(t)
 	closeStore := func(c *gin.Context) {

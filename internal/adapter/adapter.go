@@ -32,6 +32,10 @@ type Recorder interface {
 	// Awaiting reports whether the middleware has returned and still expects an answer.
 	Awaiting() bool
 
+	// LeaveUnrendered says that nobody has rendered the handler's error, so that the awaited status
+	// is the framework's default of success. If the work is in doubt, the outcome is then unknown.
+	LeaveUnrendered()
+
 	// Divert makes w the writer to which an awaited answer is passed on.
 	Divert(w http.ResponseWriter)
 }
