@@ -1,10 +1,14 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -131,30 +135,55 @@ func TestStoppingEndsAGinStream(t *testing.T) {
 	s.AssertCharges(1)
 }
 
-func TestEchoSilenceBehindContextTimeoutIsStoredAtOnce(t *testing.T) {
-	s := httpcases.NewShop(t)
+// echoBehindContextTimeout returns a guarded echo and its store. It has no server, so that it can
+// run on the clock of testing/synctest.
+func echoBehindContextTimeout(t *testing.T) (*echo.Echo, *idemstore.Store) {
+	store, err := idemstore.Open(filepath.Join(t.TempDir(), "idem.db"), nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, store.Close()) })
 	e := echo.New()
-	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(guardOf(s, nil)))
-	e.POST("/pay", func(echo.Context) error { s.Charge(); return nil })
-	s.Serve(e)
-	assert.Equal(t, http.StatusOK, s.Pay().Status)
-	assert.Eventually(t, func() bool {
-		record, _ := s.Store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
-		return record.State == idemstore.Completed
-	}, 800*time.Millisecond, time.Millisecond)
+	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(idemhttp.Middleware(store, accountOf, nil)))
+	return e, store
+}
+
+// payAsServed gives handler a keyed request with the context that a server would give it.
+func payAsServed(t *testing.T, handler http.Handler) *httptest.ResponseRecorder {
+	ctx, end := context.WithCancel(context.WithValue(t.Context(), http.ServerContextKey, &http.Server{}))
+	defer end()
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/pay", nil)
+	r.Header.Set(httpcases.KeyHeader, httpcases.Key)
+	handler.ServeHTTP(w, r)
+	return w
+}
+
+func TestEchoSilenceBehindContextTimeoutIsStoredAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, store := echoBehindContextTimeout(t)
+		e.POST("/pay", func(echo.Context) error { return nil })
+		assert.Equal(t, http.StatusOK, payAsServed(t, e).Code)
+		synctest.Wait()
+		record, err := store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
+		require.NoError(t, err)
+		assert.Equal(t, idemstore.Completed, record.State)
+		time.Sleep(time.Minute) // the middleware forgets the request
+	})
 }
 
 func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {
-	s := httpcases.NewShop(t)
-	e := echo.New()
-	e.Use(echomiddleware.ContextTimeout(time.Minute), echo.WrapMiddleware(guardOf(s, nil)))
-	e.HTTPErrorHandler = func(err error, c echo.Context) {
-		time.Sleep(1200 * time.Millisecond)
-		assert.Equal(t, http.StatusConflict, s.Pay().Status)
-		e.DefaultHTTPErrorHandler(err, c)
-	}
-	e.POST("/pay", func(echo.Context) error { return echo.NewHTTPError(http.StatusPaymentRequired, s.Charge()) })
-	s.Serve(e)
-	httpcases.AssertReplay(t, s.Pay(), s.Pay())
-	s.AssertCharges(1)
+	synctest.Test(t, func(t *testing.T) {
+		e, _ := echoBehindContextTimeout(t)
+		e.HTTPErrorHandler = func(err error, c echo.Context) {
+			time.Sleep(10 * time.Second)
+			assert.Equal(t, http.StatusConflict, payAsServed(t, e).Code)
+			e.DefaultHTTPErrorHandler(err, c)
+		}
+		runs := 0
+		e.POST("/pay", func(echo.Context) error {
+			runs++
+			return echo.NewHTTPError(http.StatusPaymentRequired)
+		})
+		assert.Equal(t, http.StatusPaymentRequired, payAsServed(t, e).Code)
+		assert.Equal(t, http.StatusPaymentRequired, payAsServed(t, e).Code)
+		assert.Equal(t, 1, runs)
+	})
 }
