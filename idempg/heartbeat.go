@@ -31,7 +31,7 @@ type session struct {
 var errBuried = errors.New("the store was taken for dead")
 
 // openSession makes a first heartbeat, under a new id if the store has none.
-// It calls reached once a server has accepted the connection.
+// It calls reached once it has connected, or has tried every host.
 func (db *database) openSession(ctx context.Context, reached func()) (*session, error) {
 	conn, err := db.conns.connect(ctx, reached)
 	if err != nil {
@@ -152,7 +152,8 @@ func (db *database) stayAlive(ctx context.Context, first *session) {
 		case <-ctx.Done():
 			return
 		case <-another.C:
-			if keepers = makeRoom(keepers); len(keepers) < maxKeepers {
+			keepers = makeRoom(keepers)
+			if len(keepers) < maxKeepers {
 				keepers = append(keepers, start(nil))
 			}
 			another.Reset(db.timing.stalled())
