@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
@@ -73,6 +74,9 @@ func (*Rows) isTyped() bool { return false }
 func (r *Rows) idFields() []string { return r.list.IDFields }
 
 func (r *Rows) compare(ctx context.Context, store *idemstore.Store, keys ItemKeys) error {
+	if err := r.checkSpelling(ctx, store, keys); err != nil {
+		return err
+	}
 	var first *rows.Alteration
 	for stored, err := range storedItems(ctx, store, keys) {
 		if err != nil {
@@ -105,6 +109,19 @@ func (r *Rows) compare(ctx context.Context, store *idemstore.Store, keys ItemKey
 		return r.refuse(first.Err())
 	}
 	return nil
+}
+
+// checkSpelling refuses id fields that are spelt otherwise than the job's, if they may be other fields.
+func (r *Rows) checkSpelling(ctx context.Context, store *idemstore.Store, keys ItemKeys) error {
+	before, err := keys.IDFields(ctx, store)
+	if err != nil || before == nil || slices.Equal(before, r.list.IDFields) {
+		return err
+	}
+	hasTwin, err := r.list.HasTwinOfID()
+	if err != nil || !hasTwin {
+		return err
+	}
+	return &IDFieldsError{Before: before, Now: r.list.IDFields}
 }
 
 func (r *Rows) items(_ context.Context, warn notef) iter.Seq2[item, error] {

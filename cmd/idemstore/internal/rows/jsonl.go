@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,8 @@ type jsonReader struct {
 
 	paths     map[string]int // a position for each field, and for each path on the way to one
 	positions []int          // of the list's allFields
+
+	onPath func(path []byte) // if not nil, is told of each value that is reached
 
 	// The current row:
 	input   bytes.Buffer
@@ -75,6 +78,33 @@ func (r *jsonReader) next() (Row, error) {
 		}
 		return r.list.newRow(line.number, r.cells, r.positions)
 	}
+}
+
+// HasTwinOfID reports whether a row has a field whose name differs from an id field's only in case
+// or spaces, as "ID" does from "id". Only JSON tells such names apart.
+func (l List) HasTwinOfID() (bool, error) {
+	if l.Format != JSONLines {
+		return false, nil
+	}
+	l.Fields = nil
+	r, err := openJSONLines(l)
+	if err != nil {
+		return false, err
+	}
+	folded := foldNames(slices.Collect(maps.Keys(r.paths)))
+	found := false
+	r.onPath = func(path []byte) {
+		if _, isID := r.paths[string(path)]; !isID && slices.Contains(folded, FoldName(string(path))) {
+			found = true
+		}
+	}
+	for err == nil && !found {
+		_, err = r.next()
+	}
+	if errors.Is(err, io.EOF) {
+		return false, nil
+	}
+	return found, err
 }
 
 // startDecoding points the decoder at text. A name that is there twice matters only if it is used,
@@ -138,6 +168,9 @@ func (r *jsonReader) readMembers() error {
 
 // readValue reads the value at r.path.
 func (r *jsonReader) readValue() error {
+	if r.onPath != nil {
+		r.onPath(r.path)
+	}
 	position, wanted := r.paths[string(r.path)]
 	if !wanted {
 		_, err := r.decoder.ReadValue()
