@@ -123,12 +123,24 @@ func isTotalLabel(cell string) bool {
 // checkTitles refuses a line above the header that looks like the first row below it. Sorting a
 // sheet can move its header down, and the rows above would be left out without a word.
 func (r *csvReader) checkTitles(firstRow []string) error {
+	idNames := foldNames(r.list.IDFields)
+	belowID := false // a title that names the id field may be the header of a list of one column
 	for _, title := range r.header.titles {
-		if r.looksAlike(title.cells, firstRow) {
+		if r.looksAlike(title.cells, firstRow) || belowID && r.looksLikeID(title.cells, firstRow) {
 			return errorAt(title.line, "this looks like a row, but it is above the header on line %d; move the header to the top", r.header.line)
 		}
+		belowID = belowID || countNamed(title.cells, idNames) == len(idNames)
 	}
 	return nil
+}
+
+// looksLikeID reports whether cells is one text that is more like the row's id than like a subtitle.
+func (r *csvReader) looksLikeID(cells, row []string) bool {
+	if countFilled(cells) != 1 {
+		return false
+	}
+	text, id := trim(strings.Join(cells, "")), trim(row[r.columns[0]])
+	return hasDigit(text) == hasDigit(id) && strings.Contains(text, " ") == strings.Contains(id, " ")
 }
 
 // looksAlike reports whether cells has an id with the pattern of the row's, such as INV-1 for

@@ -127,6 +127,7 @@ func TestBadCSVIsRefused(t *testing.T) {
 		"unknown id":            {"Title, March\nNo.;Name;Sum\n1;a,b,c;3\n", 2, `no column is named "invoice"; the columns are "No.", "Name", "Sum"`},
 		"terminal codes":        {"\x1b[2J,amount\n", 1, `"\x1b[2J"`},
 		"two delimiters":        {"a,invoice,b;invoice;c\n", 1, "sep="},
+		"joined to one column":  {"invoice\nINV-1\ninvoice,amount\nINV-2,2\n", 2, "above the header on line 3"},
 		"rows above the header": {"INV-10,1\ninvoice,amount\nINV-2,2.50\n", 1, "above the header on line 2"},
 		"JSON":                  {`{"invoice":1,"amount":2}`, 1, "--format jsonl"},
 		"bare quote":            {start + "B,5\" disk\n", 3, "quote in a cell"},
