@@ -167,7 +167,11 @@ func TestErrorRenderedAfterAnAnswerIsLeftOut(t *testing.T) {
 
 // gin sends 200 for an error that nothing renders.
 func TestUnrenderedErrorOfAStepInDoubtIsNoSuccess(t *testing.T) {
-	for name, outer := range map[string][]gin.HandlerFunc{"nothing": nil, "restored writer": {wrapAndRestore}} {
+	for name, outer := range map[string][]gin.HandlerFunc{
+		"nothing":                 nil,
+		"restored writer":         {wrapAndRestore},
+		"a body without a status": {gin.ErrorLogger()},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := httpcases.NewShop(t)
 			s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {

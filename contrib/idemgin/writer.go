@@ -22,6 +22,7 @@ type writer struct {
 	status int
 	size   int
 	chosen bool // a handler has set the status
+	failed bool // the handlers have returned with an error, and without an answer
 	sent   bool // the recorder has been given it
 }
 
@@ -53,6 +54,9 @@ func (w *writer) sendStatus() {
 	w.WriteHeaderNow()
 	if !w.sent {
 		w.sent = true
+		if w.failed && w.status == http.StatusOK && !w.chosen { // as from gin.ErrorLogger
+			w.recorder.LeaveUnrendered()
+		}
 		w.recorder.WriteHeader(w.status)
 	}
 }
@@ -86,6 +90,7 @@ func (w *writer) CloseNotify() <-chan bool { return w.recorder.CloseNotify() }
 // handOver prepares c for outer middleware, once idemhttp has returned.
 func (w *writer) handOver(c *gin.Context) {
 	if w.recorder.Awaiting() {
+		w.failed = len(c.Errors) > 0
 		w.ResponseWriter.WriteHeader(w.status)
 		watchForEnd(c, w)
 		return
