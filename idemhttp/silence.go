@@ -50,7 +50,7 @@ func beforeDeadline(ctx context.Context) context.Context {
 			return ctx
 		}
 		parent, ok := parentOf(ctx)
-		if !ok || parent.Value(http.ServerContextKey) == nil { // the server's own outlasts the request
+		if !ok || parent.Value(http.LocalAddrContextKey) == nil { // the server's and ConnContext's outlast the request
 			return context.Background()
 		}
 		ctx = parent

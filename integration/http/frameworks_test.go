@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -148,7 +149,8 @@ func echoBehindContextTimeout(t *testing.T) (*echo.Echo, *idemstore.Store) {
 
 // payAsServed gives handler a keyed request with the context that a server would give it.
 func payAsServed(t *testing.T, handler http.Handler) *httptest.ResponseRecorder {
-	ctx, end := context.WithCancel(context.WithValue(t.Context(), http.ServerContextKey, &http.Server{}))
+	ctx := context.WithValue(t.Context(), http.ServerContextKey, &http.Server{})
+	ctx, end := context.WithCancel(context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{}))
 	defer end()
 	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/pay", nil)
 	r.Header.Set(httpcases.KeyHeader, httpcases.Key)
@@ -167,6 +169,32 @@ func TestEchoSilenceBehindContextTimeoutIsStoredAtOnce(t *testing.T) {
 		assert.Equal(t, idemstore.Completed, record.State)
 		time.Sleep(time.Minute) // the middleware forgets the request
 	})
+}
+
+func TestEchoSilenceUnderAConnectionsDeadlineIsStored(t *testing.T) {
+	e, store := echoBehindContextTimeout(t)
+	e.POST("/pay", func(echo.Context) error { return nil })
+	server := httptest.NewUnstartedServer(e)
+	server.Config.BaseContext = func(net.Listener) context.Context { return t.Context() }
+	server.Config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
+		ctx, cancel := context.WithTimeout(ctx, time.Hour)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	server.Start()
+	defer server.Close()
+
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/pay", nil)
+	require.NoError(t, err)
+	r.Header.Set(httpcases.KeyHeader, httpcases.Key)
+	resp, err := server.Client().Do(r)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	assert.Equal(t, http.StatusOK, resp.StatusCode)
+	assert.Eventually(t, func() bool {
+		record, _ := store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
+		return record.State == idemstore.Completed
+	}, 10*time.Second, 10*time.Millisecond)
 }
 
 func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {
