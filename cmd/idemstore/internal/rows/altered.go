@@ -97,8 +97,8 @@ func wholeNumberVersions(text string) []string {
 }
 
 func dateVersions(text string) []string {
-	if slashedDate.MatchString(text) {
-		return []string{slashedDate.ReplaceAllString(text, "$1/$2/$3")}
+	if parts := slashedDate.FindStringSubmatch(text); parts != nil {
+		return []string{strings.Join(parts[1:], "/"), fmt.Sprintf("%02s/%02s/%s", parts[1], parts[2], parts[3])}
 	}
 	if month, err := time.Parse("2006-01", text); err == nil {
 		return []string{month.Format("Jan-06")}
