@@ -36,6 +36,7 @@ type lineReader struct {
 	order    binary.AppendByteOrder // nil unless the file is UTF-16
 	number   int                    // of the last line returned
 	searched int                    // how much of the unfinished line is known to have no ending
+	sawWide  bool                   // an earlier line of UTF-16 had a character that could be two of ASCII
 }
 
 func newLineReader(list List) (*lineReader, error) {
@@ -63,7 +64,7 @@ func (r *lineReader) next() (line, error) {
 	case !utf8.Valid(text):
 		return line{}, errorAt(r.number, "the text is not UTF-8; %s", r.encodingAdvice())
 	case r.order != nil && r.hasASCIIAdded(whole):
-		return line{}, errorAt(r.number, "%w: ASCII seems to have been added to it; %s", errInvalidUTF16, r.encodingAdvice())
+		return line{}, errorAt(r.number, "%w: ASCII seems to have been added to it; if the line is right, give it a line end, or %s", errInvalidUTF16, r.encodingAdvice())
 	case len(text) > MaxRowSize:
 		return line{}, &Error{r.number, errTooLong}
 	}
@@ -77,7 +78,19 @@ func (r *lineReader) hasASCIIAdded(whole []byte) bool {
 	last, _ := utf8.DecodeLastRune(whole)
 	saved := r.order.AppendUint16(nil, uint16(last))
 	endsAsASCIILine := last <= math.MaxUint16 && saved[1] == '\n' && (saved[0] >= ' ' || saved[0] == '\r' || saved[0] == '\n')
-	return endsAsASCIILine || bytes.Contains(whole, []byte(misreadCRLF))
+	return endsAsASCIILine || bytes.Contains(whole, []byte(misreadCRLF)) || r.isFirstOfASCIIPairs(whole)
+}
+
+// isFirstOfASCIIPairs reports whether a line is all printable ASCII as it was saved, as from
+// `printf abcd >>list`, and no earlier line has such characters.
+func (r *lineReader) isFirstOfASCIIPairs(whole []byte) bool {
+	if r.sawWide {
+		return false
+	}
+	isPrintable := func(b rune) bool { return b >= ' ' && b <= '~' }
+	isPair := func(c rune) bool { return isPrintable(c>>8) && isPrintable(c&0xFF) }
+	r.sawWide = bytes.ContainsFunc(whole, isPair)
+	return r.number > 1 && r.sawWide && !bytes.ContainsFunc(whole, func(c rune) bool { return !isPair(c) })
 }
 
 func (r *lineReader) explainEnd(err error) error {
