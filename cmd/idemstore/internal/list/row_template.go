@@ -74,9 +74,10 @@ func (t RowTemplate) Expand(cells []string) ([]string, error) {
 	next := 0 // of the cells
 	for i, literals := range t.literals {
 		args[i] = literals[0]
-		for _, after := range literals[1:] {
+		for j, after := range literals[1:] {
 			cell := cells[next]
-			if slices.Contains(t.scripts, i) && !staysText(args[i], cell, after) {
+			leftToNext := cell == "" && after == "" && j+2 < len(literals) // the next field is in the same word
+			if slices.Contains(t.scripts, i) && !leftToNext && !staysText(args[i], cell, after) {
 				return nil, &ScriptError{Text: cell, Placeholder: "{" + t.Fields[next] + "}"}
 			}
 			args[i] += cell + after
