@@ -1,7 +1,6 @@
 package rows
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -108,16 +107,6 @@ func (r *csvReader) isHeader(record []string) bool {
 		return true
 	}
 	return len(r.fieldNames) > 1 && countNamed(record, r.fieldNames) == len(r.fieldNames)
-}
-
-// totalLabel matches what spreadsheets and people write in a row of sums: "Total", "Total:",
-// "Total (3 rows)", and "Acme Total" below a group.
-var totalLabel = regexp.MustCompile(`^(?i:(.* |sub-?)?totals?|total (?:amount|due|paid|payable|to pay|(?-i:[A-Z]{3}))|total .*:|total général|total general|totale|totaal|sum|summe|gesamt(summe|ergebnis)?|合計|合计|итого)\s*(:|\(.*\):?)?$`)
-
-func isTotalLabel(cell string) bool {
-	label := trim(cell)
-	// Most ids end in a digit, and are spared the search.
-	return label != "" && !isDigit(rune(label[len(label)-1])) && totalLabel.MatchString(label)
 }
 
 // checkTitles refuses a line above the header that looks like the first row below it. Sorting a

@@ -86,7 +86,7 @@ func TestCharactersAndEndingsSurviveTheEndsOfBuffers(t *testing.T) {
 }
 
 func TestIDsThatOnlyLookWrong(t *testing.T) {
-	for _, id := range []string{"4E21", "12e45", "1.2e3", "INV-1E+16", "#12", "Total Energies", "TOTAL-1", "amount", "a;b"} {
+	for _, id := range []string{"4E21", "12e45", "1.2e3", "INV-1E+16", "#12", "Total Energies", "Total SAS", "TOTAL-1", "amount", "a;b"} {
 		list := List{strings.NewReader("invoice\n" + id), CSV, []string{"invoice"}, nil}
 		assert.Equal(t, ID{id}, mustRead(t, list)[0].ID)
 	}
