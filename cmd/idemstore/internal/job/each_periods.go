@@ -32,20 +32,15 @@ func (e Each) InterruptedPeriods(ctx context.Context, store *idemstore.Store) ([
 
 // checkUnit refuses to count a job in other periods than before, or in none, since every row would be new.
 func (e Each) checkUnit(ctx context.Context, store *idemstore.Store) error {
-	for stored, err := range (ItemKeys{Job: e.Keys.Job}).List(ctx, store, 0) {
-		if errors.Is(err, idemstore.ErrCorrupt) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		before, now := describeUnit(stored.Period), describeUnit(e.Keys.Period)
-		if before == now {
-			return nil
-		}
-		return fmt.Errorf("the job has run %s; running it %s would make every row new, and run it again. If you mean that, choose a new --key", before, now)
+	stored, found, err := e.Keys.firstItem(ctx, store)
+	if !found {
+		return err
 	}
-	return nil
+	before, now := describeUnit(stored.Period), describeUnit(e.Keys.Period)
+	if before == now {
+		return nil
+	}
+	return fmt.Errorf("the job has run %s; running it %s would make every row new, and run it again. If you mean that, choose a new --key", before, now)
 }
 
 func describeUnit(period string) string {

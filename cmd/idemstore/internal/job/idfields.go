@@ -78,21 +78,16 @@ func (k ItemKeys) checkIDFields(ctx context.Context, store *idemstore.Store, fie
 	if before != nil || fields == nil {
 		return compareIDFields(before, fields)
 	}
-	for _, err := range (ItemKeys{Job: k.Job}).List(ctx, store, 0) {
-		if errors.Is(err, idemstore.ErrCorrupt) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		// The item may be a row of another process that has just started the job.
-		before, err := k.IDFields(ctx, store)
-		if err != nil {
-			return err
-		}
-		return compareIDFields(before, fields)
+	_, hasItems, err := k.firstItem(ctx, store)
+	if !hasItems {
+		return err
 	}
-	return nil
+	// The item may be a row of another process that has just started the job.
+	before, err = k.IDFields(ctx, store)
+	if err != nil {
+		return err
+	}
+	return compareIDFields(before, fields)
 }
 
 func compareIDFields(before, now []string) error {
