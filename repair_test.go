@@ -2,6 +2,7 @@ package idemstore_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -183,4 +184,57 @@ func TestRepairReadsALogThatIsCutShort(t *testing.T) {
 	r, report := repaired(t, m, file[:bytes.Index(file, []byte("kept result"))+pageSize])
 	assert.Equal(t, "kept result", string(get(t, r, "early").Result))
 	assert.Contains(t, strings.Join(report.Losses, " "), "missing from the log")
+}
+
+// A checkpoint that never finished may take the pages of the last but one, to which
+// bbolt goes back if the newest meta page is bad.
+func TestAnUnfinishedCheckpointHidesNoFrameBehindABadMetaPage(t *testing.T) {
+	damages := map[string]func(meta []byte){
+		"transaction": func(meta []byte) { meta[64] ^= 1 },
+		"root":        func(meta []byte) { meta[32] ^= 1 },
+		"all":         func(meta []byte) { clear(meta) },
+	}
+	tooLarge := strings.Repeat("r", 20<<10) // for the smallest log
+	rewrite := func(s *idemstore.Store) {
+		require.NoError(t, s.Update(bg, func(tx *idemstore.Tx) error { return tx.Put("large", []byte(tooLarge)) }))
+	}
+	// Which of those pages becomes its root depends on the checkpoints before.
+	for checkpoints := range 6 {
+		path, m := tempPath(t), &machine{wall: today}
+		s := m.open(t, path, manual())
+		complete(t, s, "early", "result")
+		require.NoError(t, s.Close())
+		for range checkpoints {
+			rewrite(m.open(t, path, manual()))
+			path = readImage(path).save(t)
+		}
+		s = m.open(t, path, manual())
+		path = unfinished(t, path, func() { rewrite(s) }).save(t)
+		_, _, err := idemstore.DoTx(bg, m.open(t, path, manual()), "late", func(*idemstore.Tx) (int, error) { return 1, nil })
+		require.NoError(t, err)
+
+		for name, damage := range damages {
+			for page := range 2 {
+				where := fmt.Sprintf("%d checkpoints; %s of meta page %d", checkpoints, name, page)
+				file := readImage(path)
+				damage(file[page*pageSize:][:pageSize])
+				requireKeys := func(s *idemstore.Store, where string) {
+					for _, key := range []string{"early", "late"} {
+						record, err := s.Get(bg, key)
+						if !errors.Is(err, idemstore.ErrCorrupt) {
+							assert.Equal(t, idemstore.Completed, record.State, "%s: %s", where, key)
+						}
+					}
+				}
+				r, report := repaired(t, m, file)
+				requireKeys(r, fmt.Sprintf("%s, repaired with the losses %q", where, report.Losses))
+				if opened, err := idemstore.OpenWith(file.save(t), manual(), m, 0); err == nil {
+					requireKeys(opened, where)
+					require.NoError(t, opened.Close())
+				} else {
+					assert.ErrorIs(t, err, idemstore.ErrCorrupt, where)
+				}
+			}
+		}
+	}
 }

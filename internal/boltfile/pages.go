@@ -153,6 +153,34 @@ func (p Pages) HasBadMeta() bool {
 	return false
 }
 
+// A bucket whose sequence is set to the ID of each transaction stamps the root page.
+// That tells a root from the one that a later transaction has put in its place.
+
+// IsOverwritten reports whether b has the stamp of a later transaction than its own,
+// because bbolt has gone back from a bad meta page to pages that were used again.
+func (f *File) IsOverwritten(b *bolt.Bucket) bool {
+	// A stamp has no checksum, so alone it proves nothing.
+	return b.Sequence() > uint64(b.Tx().ID()) && Pages{File: f.OS, Size: f.PageSize}.HasBadMeta()
+}
+
+// StampOf returns the sequence of a bucket in a root page, or zero for any other page.
+func StampOf(page, bucket []byte) uint64 {
+	if native.Uint16(page[8:]) != leafPage {
+		return 0
+	}
+	for i := range min(int(native.Uint16(page[10:])), (len(page)-pageHeaderSize)/elementSize) {
+		e := page[pageHeaderSize+i*elementSize:]
+		if native.Uint32(e)&bucketElement == 0 || uint64(native.Uint32(e[8:])) != uint64(len(bucket)) {
+			continue
+		}
+		value, ok := bytes.CutPrefix(e[min(uint64(native.Uint32(e[4:])), uint64(len(e))):], bucket)
+		if ok && len(value) >= bucketHeaderSize {
+			return native.Uint64(value[8:])
+		}
+	}
+	return 0
+}
+
 // OtherRoot returns the root page of the meta page that does not have this one, or zero.
 func (p Pages) OtherRoot(root uint64) uint64 {
 	var id [8]byte

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"os"
+	"slices"
 
 	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/layout"
@@ -17,6 +18,8 @@ type pageScan struct {
 	pages   boltfile.Pages
 	reached []bool // by page
 	damage  error  // the first fault among the pages reached
+
+	roots map[uint64][]uint64 // by the transaction that stamped them
 
 	header        *layout.Header // the one reached, else the newest found; nil if there is none
 	headerReached bool
@@ -72,26 +75,39 @@ func (s *pageScan) isOfAStore() bool {
 	return s.header != nil || s.newestLog != nil || s.hasData || values > 0
 }
 
-// scanPages reads every page of the file. root is the last checkpoint's root page, or
-// zero if that is unknown. If it is unreadable or in doubt, the other meta page's is used.
-func scanPages(ctx context.Context, file *os.File, root uint64) (*pageScan, error) {
-	s, err := scanFrom(ctx, file, root)
-	if err != nil || root == 0 || s.headerReached && !s.mayBeOverwritten() {
+// A meta is what the meta page says that bbolt goes by. It is zero if there is none.
+type meta struct{ root, txID uint64 }
+
+// scanPages reads every page of the file. If the last checkpoint's root is unreadable
+// or in doubt, that of the other meta page is used.
+func scanPages(ctx context.Context, file *os.File, last meta) (*pageScan, error) {
+	s, err := scanFrom(ctx, file, last.root)
+	if err != nil || last.root == 0 {
 		return s, err
 	}
-	other, err := scanFrom(ctx, file, s.pages.OtherRoot(root))
-	if err != nil || !other.headerReached || s.headerReached && other.damage != nil {
+	// When the newer meta page is bad, bbolt goes by the older one, whose pages were
+	// free for a checkpoint that never finished. Its header would hide later frames.
+	badMeta := s.pages.HasBadMeta()
+	unfinished := badMeta && slices.Contains(s.roots[last.txID+2], last.root)
+	if s.headerReached && !unfinished && !(badMeta && (s.damage != nil || s.header.LogIsNew)) {
+		return s, nil
+	}
+	other, err := scanFrom(ctx, file, s.otherRoot(last))
+	if err != nil || !other.headerReached || s.headerReached && !unfinished && other.damage != nil {
 		return s, err
 	}
 	other.newestHeader = max(other.newestHeader, other.header.Checkpoints+1)
 	return other, nil
 }
 
-// mayBeOverwritten reports whether the root may belong to a checkpoint that never
-// finished. When the newer meta page is bad, bbolt goes by the older one, whose pages
-// were free for such a checkpoint to take. Its new log would hide the real one's frames.
-func (s *pageScan) mayBeOverwritten() bool {
-	return s.pages.HasBadMeta() && (s.damage != nil || s.header.LogIsNew)
+// otherRoot returns the root of the other meta page. If a transaction has built on
+// that page's, the stamps tell it too, even when the page no longer does.
+func (s *pageScan) otherRoot(last meta) uint64 {
+	named, stamped := s.pages.OtherRoot(last.root), s.roots[last.txID+1]
+	if len(stamped) == 0 || len(s.roots[last.txID+2]) == 0 || slices.Contains(stamped, named) {
+		return named
+	}
+	return stamped[0]
 }
 
 func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error) {
@@ -102,6 +118,7 @@ func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error
 	pageSize := guessPageSize(file)
 	s := &pageScan{
 		pages:   boltfile.Pages{File: file, Size: pageSize, Count: uint64(info.Size() / pageSize)},
+		roots:   map[uint64][]uint64{},
 		records: map[layout.Ref]location{},
 		parts:   map[string]location{},
 		chunks:  map[uint64]location{},
@@ -115,6 +132,9 @@ func scanFrom(ctx context.Context, file *os.File, root uint64) (*pageScan, error
 	for id := uint64(2); id < s.pages.Count && ctx.Err() == nil; id++ {
 		if page, ok := s.pages.Read(id); ok {
 			boltfile.Values(page, func(key, stored []byte) { s.classify(id, key, stored) })
+			if stamp := boltfile.StampOf(page, layout.MetaTable.Name()); stamp != 0 {
+				s.roots[stamp] = append(s.roots[stamp], id)
+			}
 		} else if start, ok := s.pages.StartOfValue(id, layout.LogKey); ok {
 			s.noteLog(start) // the file ends within the log
 		}

@@ -38,13 +38,13 @@ func Copy(ctx context.Context, from, to string, placeholder layout.Record, valid
 		return Report{}, err
 	}
 	defer in.Close()
-	root, unlock, err := lockAndFindRoot(from)
+	last, unlock, err := lockAndFindRoot(from)
 	if err != nil {
 		return Report{}, err
 	}
 	defer unlock()
 
-	pages, err := scanPages(ctx, in, root)
+	pages, err := scanPages(ctx, in, last)
 	if err != nil {
 		return Report{}, err
 	}
@@ -64,23 +64,23 @@ func Copy(ctx context.Context, from, to string, placeholder layout.Record, valid
 
 // lockAndFindRoot keeps writers from the file. If bbolt cannot open it at all, none
 // can write it either, and the root is zero.
-func lockAndFindRoot(path string) (root uint64, unlock func(), err error) {
+func lockAndFindRoot(path string) (last meta, unlock func(), err error) {
 	f, err := boltfile.TryOpen(path, boltfile.ReadOnly)
 	switch {
 	case errors.Is(err, storeerr.ErrCorrupt):
-		return 0, func() {}, nil
+		return meta{}, func() {}, nil
 	case err != nil:
-		return 0, nil, err
+		return meta{}, nil, err
 	case f == nil:
-		return 0, nil, fmt.Errorf("%w: another process has the file", storeerr.ErrLocked)
+		return meta{}, nil, fmt.Errorf("%w: another process has the file", storeerr.ErrLocked)
 	}
 	_ = boltfile.RecoverCorruption(func() error {
 		return f.Bolt.View(func(tx *bolt.Tx) error {
-			root = boltfile.RootOf(tx)
+			last = meta{boltfile.RootOf(tx), uint64(tx.ID())}
 			return nil
 		})
 	})
-	return root, func() { _ = f.Close() }, nil
+	return last, func() { _ = f.Close() }, nil
 }
 
 // A copier fills the new store.

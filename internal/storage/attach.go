@@ -12,6 +12,7 @@ import (
 	"github.com/idemstore/idemstore/internal/boltfile"
 	"github.com/idemstore/idemstore/internal/files"
 	"github.com/idemstore/idemstore/internal/layout"
+	"github.com/idemstore/idemstore/internal/storeerr"
 	"github.com/idemstore/idemstore/internal/wal"
 )
 
@@ -98,6 +99,9 @@ func (db *DB) load(f *boltfile.File, tx *bolt.Tx) error {
 	header, err := readHeader(tx)
 	if err != nil {
 		return err
+	}
+	if f.IsOverwritten(tx.Bucket(layout.MetaTable.Name())) {
+		return storeerr.Corruptf("its newest meta page is bad, and the other leads to a checkpoint that never finished")
 	}
 	s := &db.state
 	first := s.active == nil

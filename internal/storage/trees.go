@@ -88,7 +88,11 @@ func (w *treeWriter) putFormat() error {
 	return w.put(layout.MetaTable, []byte(layout.FormatKey), layout.EncodeFormat())
 }
 
+// putHeader also stamps the root page with the transaction that writes it.
 func (w *treeWriter) putHeader() error {
+	if err := w.bucket(layout.MetaTable).SetSequence(uint64(w.tx.ID())); err != nil {
+		return err
+	}
 	return w.put(layout.MetaTable, []byte(layout.HeaderKey), w.header.Encode())
 }
 
