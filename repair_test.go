@@ -238,3 +238,27 @@ func TestAnUnfinishedCheckpointHidesNoFrameBehindABadMetaPage(t *testing.T) {
 		}
 	}
 }
+
+func TestRepairKeepsTheCommitThatGrewTheLogThoughTheOlderMetaPageIsBad(t *testing.T) {
+	path, m := tempPath(t), &machine{wall: today}
+	s := m.open(t, path, manual())
+	for i := 0; ; i++ {
+		key, before := fmt.Sprint("key", i), readImage(path)
+		_, _, err := idemstore.DoTx(bg, s, key, func(tx *idemstore.Tx) (int, error) { return increment(tx) })
+		require.NoError(t, err)
+		file := readImage(path)
+		if len(file)-len(before) < 200<<10 {
+			continue
+		}
+		older := 0
+		if native.Uint64(file[64:]) > native.Uint64(file[pageSize+64:]) {
+			older = 1
+		}
+		file[older*pageSize+64] ^= 1
+		r, report := repaired(t, m, file)
+		assert.Empty(t, report.Losses)
+		assert.Equal(t, idemstore.Completed, get(t, r, key).State)
+		assert.Equal(t, allData(t, s), allData(t, r))
+		return
+	}
+}

@@ -89,7 +89,7 @@ func scanPages(ctx context.Context, file *os.File, last meta) (*pageScan, error)
 	// free for a checkpoint that never finished. Its header would hide later frames.
 	badMeta := s.pages.HasBadMeta()
 	unfinished := badMeta && slices.Contains(s.roots[last.txID+2], last.root)
-	if s.headerReached && !unfinished && !(badMeta && (s.damage != nil || s.header.LogIsNew)) {
+	if s.headerReached && !unfinished && (!badMeta || s.damage == nil) {
 		return s, nil
 	}
 	other, err := scanFrom(ctx, file, s.otherRoot(last))
