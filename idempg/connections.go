@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -101,17 +102,18 @@ func setUp(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// connect returns a connection that belongs to no pool. It calls reached when it
-// is done with the hosts.
-func (c *connections) connect(ctx context.Context, reached func()) (*pgx.Conn, error) {
+// connect returns a connection that belongs to no pool. It sets dialing while it
+// goes through the hosts.
+func (c *connections) connect(ctx context.Context, dialing *atomic.Bool) (*pgx.Conn, error) {
 	config := c.config.ConnConfig.Copy()
 	if c.config.BeforeConnect != nil {
 		if err := c.config.BeforeConnect(ctx, config); err != nil {
 			return nil, err
 		}
 	}
+	dialing.Store(true)
 	conn, err := pgx.ConnectConfig(ctx, config)
-	reached()
+	dialing.Store(false)
 	if err != nil || c.config.AfterConnect == nil {
 		return conn, err
 	}

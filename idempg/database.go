@@ -94,7 +94,7 @@ func (db *database) join(ctx context.Context) (*session, error) {
 	if err != nil || db.config.ReadOnly {
 		return nil, err
 	}
-	first, err := db.openSession(ctx, func() {})
+	first, err := db.openSession(ctx, new(atomic.Bool))
 	if err != nil {
 		return nil, fmt.Errorf("register as an owner: %w", err)
 	}

@@ -31,9 +31,9 @@ type session struct {
 var errBuried = errors.New("the store was taken for dead")
 
 // openSession makes a first heartbeat, under a new id if the store has none.
-// It calls reached once it has connected, or has tried every host.
-func (db *database) openSession(ctx context.Context, reached func()) (*session, error) {
-	conn, err := db.conns.connect(ctx, reached)
+// It sets dialing while it goes through the hosts.
+func (db *database) openSession(ctx context.Context, dialing *atomic.Bool) (*session, error) {
+	conn, err := db.conns.connect(ctx, dialing)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +138,6 @@ func (db *database) stayAlive(ctx context.Context, first *session) {
 	start := func(s *session) *keeper {
 		stop, cancel := context.WithCancel(ctx)
 		k := &keeper{stop: cancel}
-		k.dialing.Store(s == nil)
 		running.Go(func() { db.runKeeper(stop, k, s, events) })
 		return k
 	}
@@ -212,7 +211,7 @@ func (db *database) runKeeper(stop context.Context, k *keeper, s *session, event
 	}
 	var err error
 	if s == nil {
-		s, err = db.openSession(ctx, func() { k.dialing.Store(false) })
+		s, err = db.openSession(ctx, &k.dialing)
 	}
 	if err == nil {
 		err = s.keep(ctx, stop, func() { report(keeperEvent{from: k}) })

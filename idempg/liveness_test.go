@@ -3,9 +3,12 @@ package idempg_test
 import (
 	"context"
 	"net/url"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -124,6 +127,35 @@ func TestAnOwnerGetsPastASilentHost(t *testing.T) {
 	gone.SetRule(pgtest.Always(pgtest.DropRequest))
 	eventually(t, "a second session holds the lock", func() bool { return at.locksOf(id) >= 2 })
 	begin(t, owner, "k")
+}
+
+// BeforeConnect may fetch a password over the network, and has no time limit.
+func TestAnOwnerGetsPastABeforeConnectThatHangs(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	at := newSite(t)
+	viaProxy, proxy := at.proxied()
+	config, err := pgxpool.ParseConfig(viaProxy.url)
+	require.NoError(t, err)
+	var hangs atomic.Int32
+	config.BeforeConnect = func(ctx context.Context, _ *pgx.ConnConfig) error {
+		if hangs.Add(-1) >= 0 {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}
+	pool, err := pgxpool.NewWithConfig(bg, config)
+	require.NoError(t, err)
+	defer pool.Close()
+	owner, err := idempg.Open(bg, pool, &idempg.Options{Schema: at.schema, Grace: 4 * time.Second, Options: idemstore.Options{SweepInterval: -1}})
+	require.NoError(t, err)
+	defer owner.Close()
+	id := idempg.OwnerID(owner)
+
+	hangs.Store(4) // as many as the sessions that may hang at once
+	proxy.CutAll()
+	eventually(t, "the lock is lost", func() bool { return at.locksOf(id) == 0 })
+	eventually(t, "a new session holds the lock", func() bool { return at.locksOf(id) > 0 })
 }
 
 // A cron job's next run is the first to look, and must not have to wait a grace.
