@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math"
 	"math/big"
+	"runtime"
 	"testing"
 	"time"
 
@@ -193,6 +194,18 @@ func TestEveryValueOfAPlainTypeReplays(t *testing.T) {
 			require.Equal(t, want, got)
 		}
 	})
+}
+
+func TestBadMsgpackCostsNoMoreWhenItIsReadAgain(t *testing.T) {
+	claimsAGiB := []byte("\xc6\x40\x00\x00\x00")
+	var before, after runtime.MemStats
+	const reads = 25
+	runtime.ReadMemStats(&before)
+	for range reads {
+		require.Error(t, values.Msgpack{}.Unmarshal(claimsAGiB, new(msgpack.RawMessage)))
+	}
+	runtime.ReadMemStats(&after)
+	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/reads, uint64(16<<20))
 }
 
 // FuzzFit holds the readers of the fit checks against the real decoders: they must

@@ -87,7 +87,7 @@ func (r *msgpackReader) checkMap(s *shape, n int) *fault {
 		}
 		if f != nil {
 			var key any
-			_ = msgpack.Unmarshal(r.data[start:], &key) // a key that stays nil is shown as an ellipsis
+			_ = unmarshalMsgpack(r.data[start:], &key) // a key that stays nil is shown as an ellipsis
 			return f.atKey(reflect.ValueOf(key))
 		}
 	}
@@ -131,7 +131,7 @@ func (r *msgpackReader) checkStruct(s *shape, n, start int) *fault {
 	}
 	// A function from msgpack.Register may have keys of its own.
 	probe := reflect.New(s.typ)
-	if msgpack.Unmarshal(r.data[start:], probe.Interface()) == nil && !probe.Elem().IsZero() {
+	if unmarshalMsgpack(r.data[start:], probe.Interface()) == nil && !probe.Elem().IsZero() {
 		return nil
 	}
 	return s.checkNoCommonField(n)

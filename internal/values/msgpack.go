@@ -29,14 +29,22 @@ func (Msgpack) Unmarshal(data []byte, v any) error {
 	if misfit := checkMsgpackFit(data, reflect.TypeOf(v)); misfit != nil {
 		return misfit
 	}
-	// This is msgpack.Unmarshal without its allocation, which pays for some of the check.
+	return unmarshalMsgpack(data, v)
+}
+
+// unmarshalMsgpack is msgpack.Unmarshal without its allocation, which pays for some of
+// the check. It uses no decoder again that has failed: with each false length that one
+// meets, its buffer grows by a quarter.
+func unmarshalMsgpack(data []byte, v any) error {
 	d := decoders.Get().(*decoder)
 	d.input.Reset(data)
 	d.Reset(&d.input)
-	err := d.Decode(v)
+	if err := d.Decode(v); err != nil {
+		return err
+	}
 	d.input.Reset(nil)
 	decoders.Put(d)
-	return err
+	return nil
 }
 
 type decoder struct {
