@@ -85,6 +85,16 @@ func TestEachNeverOverlapsASurvivor(t *testing.T) {
 	}
 }
 
+func TestASurvivorsKeyIsNotFreedAsInterrupted(t *testing.T) {
+	s := newSandbox(t)
+	pid := killWrapper(s, survivors["a child"], runWith())
+	assert.Contains(t, s.idemstore("forget", "--state", "interrupted", "k").exits(exitInProgress), pid)
+	s.idemstore("forget", "--state", "interrupted", "--prefix", "k").exits(exitInProgress)
+	assert.Contains(t, s.idemstore("show", "k").exits(0), "interrupted")
+	s.write("release", "")
+	s.until("the survivor to end", func() bool { return s.idemstore("forget", "--state", "interrupted", "k").status() == 0 })
+}
+
 func TestWaitingOutASurvivorStillReportsTheInterruption(t *testing.T) {
 	s := newSandbox(t)
 	pid := killWrapper(s, survivors["a child"], runWith())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/job"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
@@ -48,6 +49,8 @@ type forgetCommand struct {
 	prefix keyFlag
 	state  stateFlag
 
+	tracker process.Tracker // set only for --state interrupted
+
 	mu     sync.Mutex // guards result
 	result forgotten
 }
@@ -61,7 +64,8 @@ func newForgetCommand(db *database) *cobra.Command {
 progress are left alone.
 
 To free interrupted work, add --state interrupted. Then a key that somebody has
-finished since you looked is not forgotten, and so is not run twice.`,
+finished since you looked is not forgotten, and so is not run twice. Nor is one
+whose command still has processes on this machine.`,
 		Example: `  idemstore forget --state interrupted report/2026-11-01
   idemstore forget --state interrupted --job payouts INV-7 INV-9
   idemstore forget --job thumbnails --all --dry-run`,
@@ -98,6 +102,13 @@ func (f *forgetCommand) checkArguments(cmd *cobra.Command, args []string) error 
 }
 
 func (f *forgetCommand) run(ctx context.Context, store *idemstore.Store, args []string) (answer, error) {
+	if f.state.State == idemstore.Interrupted {
+		tracker, err := f.db.tracker()
+		if err != nil {
+			return nil, err
+		}
+		f.tracker = tracker
+	}
 	if len(args) > 0 {
 		return f.forgetNamed(ctx, store, args)
 	}
@@ -254,6 +265,18 @@ func (f *forgetCommand) checkRecord(record idemstore.Record) error {
 		return idemstore.ErrInProgress
 	case f.state.State != 0 && record.State != f.state.State:
 		return &stateError{found: record.State, wanted: f.state.State}
+	case f.state.State == idemstore.Interrupted:
+		return f.checkSurvivors(record.Key)
 	}
 	return nil
+}
+
+// checkSurvivors refuses a key whose command outlived its idemstore. Work that was not done when
+// the user looked may yet be.
+func (f *forgetCommand) checkSurvivors(key string) error {
+	err := f.tracker.Peek(key)
+	if _, alive := errors.AsType[*process.AliveError](err); alive {
+		return errors.Join(idemstore.ErrInProgress, err)
+	}
+	return err
 }

@@ -10,13 +10,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/process"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
 // explainRefusal says why the store would not act on a target.
 func (db *database) explainRefusal(ctx context.Context, store *idemstore.Store, t target, refusal error) error {
 	state, _ := errors.AsType[*stateError](refusal)
+	survivors, _ := errors.AsType[*process.AliveError](refusal)
 	switch {
+	case survivors != nil:
+		return exitf(exitInProgress, "%s may yet be done: %v. When they have ended, look again whether it was", t, survivors)
 	case errors.Is(refusal, idemstore.ErrNotFound):
 		return db.explainMissing(ctx, store, t.key)
 	case errors.Is(refusal, idemstore.ErrInProgress):
