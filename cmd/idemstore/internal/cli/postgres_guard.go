@@ -31,6 +31,9 @@ func refuseMisplacedURLs(db *database) func(*cobra.Command, []string) error {
 		if needsFile && (db.isPostgres() && usesStore || slices.ContainsFunc(args, isAddress)) {
 			return fmt.Errorf("'%s' needs a store in a file; on PostgreSQL use %s", cmd.Name(), instead)
 		}
+		if cmd.Name() == "help" && slices.ContainsFunc(args, pgurl.Resembles) { // cobra would print it
+			return errors.New("'help' takes the name of a subcommand, not a database's address")
+		}
 		return db.checkNotMistyped()
 	}
 }
@@ -67,6 +70,9 @@ func hidePasswords(err error, args []string) error {
 	text := err.Error()
 	for _, arg := range args {
 		if flag, value, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(flag, "-") {
+			if pgurl.Resembles(flag) { // The URL has run into the flag's name, and the = is its own.
+				text = strings.NewReplacer(arg, "...", flag, "...").Replace(text)
+			}
 			arg = value
 		}
 		if !pgurl.Resembles(arg) {
