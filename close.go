@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Close waits for the commits under way, releases waiters with [ErrClosed] and
@@ -46,9 +47,21 @@ func (s *Store) Shutdown(ctx context.Context) error {
 	case <-s.closing:
 		return s.Close()
 	default:
-		cutShort := fmt.Errorf("idemstore: shutting down interrupted %d claim(s): %w", s.locks.countWorking(), ctx.Err())
-		return errors.Join(cutShort, s.Close())
+		live := s.locks.liveClaims()
+		closeErr := s.Close()
+		interrupted := len(slices.DeleteFunc(live, s.endedInTime))
+		return errors.Join(fmt.Errorf("idemstore: shutting down interrupted %d claim(s): %w", interrupted, ctx.Err()), closeErr)
 	}
+}
+
+// endedInTime reports whether c's ending was recorded before the store closed.
+func (s *Store) endedInTime(c *Claim) bool {
+	if holder := s.locks.holder(c.reservation.key); holder != nil && holder.claim == c && holder.phase == writing {
+		<-holder.changed // the back end has closed, so the commit's result is at hand
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.recorded
 }
 
 var errShuttingDown = fmt.Errorf("%w to new work: it is shutting down", ErrClosed)

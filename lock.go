@@ -46,6 +46,7 @@ type reservation struct {
 	claim   *Claim         // nil if it is not for a claim
 	active  *drain.Counter // counts it, if it is for a claim or a transaction
 	phase   phase
+	granted bool          // it has been in the phase working
 	changed chan struct{} // made for the first who waits
 }
 
@@ -76,14 +77,14 @@ func (l *keyLocks) reserve(r *reservation) (*rival, error) {
 	return nil, nil
 }
 
-// countWorking returns the number of claims whose work is running.
-func (l *keyLocks) countWorking() (claims int) {
+// liveClaims returns the claims whose work is running or whose ending is on its way.
+func (l *keyLocks) liveClaims() (claims []*Claim) {
 	for i := range l.stripes {
 		s := &l.stripes[i]
 		s.mu.Lock()
 		for _, r := range s.reservations {
-			if r.phase == working {
-				claims++
+			if r.granted {
+				claims = append(claims, r.claim)
 			}
 		}
 		s.mu.Unlock()
@@ -118,6 +119,7 @@ func (r *reservation) enter(next phase) {
 		r.wakeLocked()
 	}
 	r.phase = next
+	r.granted = r.granted || next == working
 }
 
 func (r *reservation) release() {

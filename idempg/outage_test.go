@@ -301,6 +301,30 @@ func TestAnEndingOutlastsItsCallersPatience(t *testing.T) {
 	awaitState(t, peer, "k", idemstore.Completed)
 }
 
+func TestShutdownCountsAnEndingThatItCutsOff(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	viaProxy, proxy := newSite(t).proxied()
+	store := viaProxy.openWithGrace(shortGrace)
+	begin(t, store, "open")
+	claim := begin(t, store, "ending")
+	sent := make(chan struct{})
+	note := sync.OnceFunc(func() { close(sent) })
+	proxy.SetRule(func(request []byte) pgtest.Fault {
+		if !bytes.Contains(request, []byte("ending")) {
+			return pgtest.Pass
+		}
+		note()
+		return pgtest.CutRequest
+	})
+	ending := inBackground(claim.Abandon)
+	<-sent
+	ended, cancel := context.WithCancel(bg)
+	cancel()
+	require.ErrorContains(t, store.Shutdown(ended), "interrupted 2 claim")
+	assert.ErrorIs(t, await(t, ending), idemstore.ErrNotRecorded)
+}
+
 func TestCloseReturnsWithoutAServer(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
