@@ -50,6 +50,17 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	assert.ErrorContains(t, err, "nil")
 }
 
+func TestStatsFindsTheSchemaInAnyEncoding(t *testing.T) {
+	t.Parallel()
+	pool := newPool(t, pgtest.URL(t, "client_encoding='LATIN1'"))
+	store, err := idempg.Open(bg, pool, &idempg.Options{Schema: "clés"})
+	require.NoError(t, err)
+	defer store.Close()
+	stats, err := store.Stats(bg)
+	require.NoError(t, err)
+	assert.Positive(t, stats.FileSize)
+}
+
 func TestReplicasStartAtOnce(t *testing.T) {
 	t.Parallel()
 	at := newSite(t)

@@ -68,7 +68,7 @@ func (db *database) Stats(ctx context.Context) (backend.Stats, error) {
 			(SELECT count(*) FROM {schema}.keys) - count(*),
 			(SELECT sum(pg_total_relation_size(c.oid))::bigint
 				FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-				WHERE n.nspname = convert_from($1::bytea, 'UTF8')::name AND c.relname IN ('keys', 'steps'))
+				WHERE n.nspname = convert_from($1::bytea, pg_client_encoding())::name AND c.relname IN ('keys', 'steps'))
 		FROM unfinished`)
 	select {
 	case db.counting <- struct{}{}:
