@@ -139,7 +139,7 @@ func (e *eachCommand) run(ctx context.Context, path string, args []string) error
 	if period.MayBeForgotten(now) {
 		return errTooOld(period)
 	}
-	if err := e.checkLogPath(path); err != nil {
+	if err := e.checkLogPath(path, e.db.path()); err != nil {
 		return err
 	}
 	items, err := e.list.open(path, args, e.name.String(), e.quiet)
@@ -176,18 +176,26 @@ func (e *eachCommand) checkProgram(program string) error {
 	return err
 }
 
-// checkLogPath refuses a log whose lines would spoil a file that the job needs.
-func (e *eachCommand) checkLogPath(listPath string) error {
+// checkLogPath refuses a log whose lines would spoil one of the files that the job needs.
+func (e *eachCommand) checkLogPath(needed ...string) error {
 	log, err := os.Stat(string(e.logPath))
 	if err != nil || !log.Mode().IsRegular() {
 		return nil
 	}
-	for _, path := range []string{listPath, e.db.path()} {
-		if other, err := os.Stat(path); err == nil && os.SameFile(log, other) {
+	for _, path := range needed {
+		if other, err := statArgument(path); err == nil && os.SameFile(log, other) {
 			return fmt.Errorf("--log %s is the list or the store; name another file", e.logPath)
 		}
 	}
 	return nil
+}
+
+// statArgument is os.Stat, but takes "-" for stdin.
+func statArgument(path string) (os.FileInfo, error) {
+	if path == "-" {
+		return os.Stdin.Stat()
+	}
+	return os.Stat(path)
 }
 
 // newJob returns the job that the flags ask for.
@@ -233,6 +241,9 @@ func (e *eachCommand) runItems(ctx context.Context, each job.Each) error {
 
 // prepare does all that comes before the first item, and returns the log if there is to be one.
 func (e *eachCommand) prepare(ctx context.Context, each job.Each, store *idemstore.Store) (*job.Log, error) {
+	if err := e.checkLogPath(e.db.path()); err != nil { // The store may be new.
+		return nil, err
+	}
 	if err := e.check(ctx, each, store); err != nil {
 		return nil, err
 	}
