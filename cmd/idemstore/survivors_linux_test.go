@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -205,4 +206,20 @@ func marks(s *sandbox) []os.DirEntry {
 	entries, err := os.ReadDir(s.path("store.db.jobs"))
 	require.NoError(s, err)
 	return entries
+}
+
+func TestARunThatWasTakenForDeadDoesNotCallItsKeyInterrupted(t *testing.T) {
+	s := newSandbox(t)
+	s.write("job.sh", `echo ready; `+untilReleased)
+	p := s.idemstore(runWith()...).start()
+	p.await("ready")
+	owners, err := filepath.Glob(s.path("store.db.locks/owner*"))
+	require.NoError(t, err)
+	require.NotEmpty(t, owners)
+	for _, owner := range owners {
+		require.NoError(t, os.Remove(owner))
+	}
+	s.idemstore("resolve", "k").exits(0)
+	s.write("release", "")
+	assert.Contains(t, p.exits(exitFailure), "somebody has settled or taken the key")
 }

@@ -215,6 +215,9 @@ func (r *runCommand) explainRefusal(key string, report job.Report, cause error) 
 func (r *runCommand) explainEnding(key string, report job.Report) error {
 	result := report.Result
 	switch {
+	case errors.Is(report.RecordingErr, idemstore.ErrClaimLost):
+		return exitf(exitFailure, "%s ended (%s), but that was not recorded: the run was taken for dead, and somebody has settled or taken the key since. See:\n  %s %[1]s",
+			quote.Key(key), result, r.db.commandLine("show"))
 	case report.RecordingErr != nil:
 		return exitf(exitFailure, "%s ended (%s), but is left interrupted because recording that failed: %v\n%s",
 			quote.Key(key), result, report.RecordingErr, r.interruptedAdvice(key))
