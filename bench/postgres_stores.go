@@ -30,7 +30,10 @@ func (s idempgStore) once(k key, work func(key) []byte) ([]byte, bool, error) {
 	return s.store.once(k, work)
 }
 
-func (s idempgStore) fill(ctx context.Context, n int) error { return s.store.fill(ctx, n) }
+// fill has many workers, because each asks the server about its claim before an item starts.
+func (s idempgStore) fill(ctx context.Context, n int) error {
+	return s.store.runBatch(ctx, idemstore.Batch[key]{Workers: 256, Ahead: 4000, TTL: ttl}, numbers(0, n))
+}
 
 func (s idempgStore) close() error {
 	defer s.pool.Close()

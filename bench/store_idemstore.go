@@ -96,10 +96,15 @@ func (s idemStore) runBatch(ctx context.Context, b idemstore.Batch[key], next fu
 func (s idemStore) fill(ctx context.Context, n int) error { return s.fillRange(ctx, 0, n, ttl) }
 
 func (s idemStore) fillRange(ctx context.Context, from, to int, ttl time.Duration) error {
-	return s.runBatch(ctx, idemstore.Batch[key]{Ahead: 4000, TTL: ttl}, func() (int, bool) {
+	return s.runBatch(ctx, idemstore.Batch[key]{Ahead: 4000, TTL: ttl}, numbers(from, to))
+}
+
+// numbers returns a function that counts from one number up to, and without, another.
+func numbers(from, to int) func() (n int, ok bool) {
+	return func() (int, bool) {
 		from++
 		return from - 1, from <= to
-	})
+	}
 }
 
 // fillUntil stores a range of keys that expire at about the given time.
