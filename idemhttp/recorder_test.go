@@ -392,7 +392,10 @@ func TestHijack(t *testing.T) {
 		c := setup{handler: func(w http.ResponseWriter, _ *http.Request) {
 			head := "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
 			if status != 0 {
-				w.Header().Set("Connection", "Upgrade")
+				w.Header().Set("Connection", "close") // or the retry may be sent on this connection
+				if status == http.StatusSwitchingProtocols {
+					w.Header().Set("Connection", "Upgrade")
+				}
 				w.Header().Set("Upgrade", "raw")
 				w.Header().Set("Content-Length", "9")
 				w.WriteHeader(status)
