@@ -203,13 +203,19 @@ func TestAClaimThatIsTakenAgainIsSafeFromEarlierDecisions(t *testing.T) {
 	// The store's search for strays reads the row before it is taken again, and deletes it after.
 	deleting, granted := make(chan struct{}), make(chan struct{})
 	noteDeleting := sync.OnceFunc(func() { close(deleting) })
+	holdUntil := func(event <-chan struct{}) {
+		select {
+		case <-event:
+		case <-time.After(500 * time.Millisecond): // the two may share a batch, and would then wait for each other
+		}
+	}
 	proxy.SetRule(func(request []byte) pgtest.Fault {
 		switch {
 		case bytes.Contains(request, []byte("WITH updated")):
-			<-deleting
+			holdUntil(deleting)
 		case bytes.Contains(request, []byte("keys k USING")):
 			noteDeleting()
-			<-granted
+			holdUntil(granted)
 		}
 		return pgtest.Pass
 	})
