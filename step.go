@@ -120,6 +120,8 @@ type stepLog struct {
 	// queue writes finished steps, one commit at a time. It is made for the first,
 	// and never once the claim's ending has started.
 	queue *group.Queue[*step]
+	// committing is closed when the commit under way has ended. It is nil if there is none.
+	committing chan struct{}
 }
 
 func (l *stepLog) inherit(earlier []backend.Step) {
@@ -195,11 +197,16 @@ func (c *Claim) commitSteps(steps []*step) {
 	for _, s := range steps {
 		write.Steps = append(write.Steps, s.Step)
 	}
+	c.mu.Lock()
+	c.steps.committing = make(chan struct{})
+	c.mu.Unlock()
 	result := c.store.commit(context.Background(), &write)
 	err := recordingError(&result)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	close(c.steps.committing)
+	c.steps.committing = nil
 	for _, s := range steps {
 		s.saveErr = err
 		if err == nil {
@@ -207,4 +214,11 @@ func (c *Claim) commitSteps(steps []*step) {
 			c.steps.finished = append(c.steps.finished, s.Name)
 		}
 	}
+}
+
+// stepCommit returns the end of the commit of steps that is under way, or nil.
+func (c *Claim) stepCommit() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.steps.committing
 }

@@ -63,6 +63,10 @@ func (s *Store) awaitClaim(ctx context.Context, key string, seen backend.Version
 // rowAfter returns key's row once the write that a rival is making can be read.
 func (s *Store) rowAfter(ctx context.Context, key string, other *rival) (backend.Row, error) {
 	if other.phase == working {
+		// Others may have seen a step whose commit has yet to return.
+		if err := s.awaitEvent(ctx, other.claim.stepCommit()); err != nil {
+			return backend.Row{}, err
+		}
 		// Its work is running here, even if the back end has given its key away.
 		return other.claim.currentRow(), nil
 	}
@@ -77,8 +81,16 @@ func (s *Store) awaitRival(ctx context.Context, other *rival) error {
 		// The waiter may be that very function, calling back into the store.
 		return s.data.Await(ctx, other.changed)
 	}
+	return s.awaitEvent(ctx, other.changed)
+}
+
+// awaitEvent returns at once if event is nil.
+func (s *Store) awaitEvent(ctx context.Context, event <-chan struct{}) error {
+	if event == nil {
+		return nil
+	}
 	select {
-	case <-other.changed:
+	case <-event:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

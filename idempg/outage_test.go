@@ -226,6 +226,40 @@ func TestAClaimThatIsTakenAgainIsSafeFromEarlierDecisions(t *testing.T) {
 	refused(t, peer, "the key", idemstore.ErrInProgress)
 }
 
+func TestARefusalLacksNoStepThatOthersHaveSeen(t *testing.T) {
+	t.Parallel()
+	at := newSite(t)
+	viaProxy, proxy := at.proxied()
+	store, peer := viaProxy.open(), at.open()
+	claim := begin(t, store, "k")
+	lose, _ := onRequest("charge", 1, func() pgtest.Fault { return pgtest.CutReply })
+	retry := make(chan struct{})
+	proxy.SetRule(func(request []byte) pgtest.Fault {
+		fault := lose(request)
+		if fault == pgtest.Pass && bytes.Contains(request, []byte("charge")) {
+			<-retry
+		}
+		return fault
+	})
+	stepped := inBackground(func() error {
+		return errorOf(idemstore.Step(bg, claim, "charge", func(context.Context) (int, error) { return 1, nil }))
+	})
+	eventually(t, "a peer sees the step", func() bool {
+		record, err := peer.Get(bg, "k")
+		return err == nil && len(record.Steps) == 1
+	})
+
+	brief, cancel := context.WithTimeout(bg, 50*time.Millisecond)
+	defer cancel()
+	_, _, err := store.Begin(brief, "k")
+	assert.ErrorIs(t, err, context.DeadlineExceeded, "it waits for the step's commit")
+	close(retry)
+	require.NoError(t, await(t, stepped))
+	_, record, err := store.Begin(bg, "k")
+	require.ErrorIs(t, err, idemstore.ErrInProgress)
+	assert.Len(t, record.Steps, 1)
+}
+
 // loseReply makes call lose the answer to its nth request for key, and lets it
 // try again only after meanwhile has run.
 func loseReply(t *testing.T, proxy *pgtest.Proxy, key string, n int, call func() error, meanwhile func()) error {
