@@ -217,6 +217,8 @@ func (db *database) advance(ctx context.Context, p *pendingWrite, r *request) (p
 	case reply.row().finding == ownerSilent && !p.hasBuried && db.buryDeadOwners(ctx):
 		p.hasBuried = true
 		p.next = probing
+	case reply.row().finding == ownerSilent && db.reasonToStop(ctx, p, false) != nil:
+		return false // the row may be a dead owner's, so it is no answer
 	default:
 		return db.decide(p, reply.row(), reply.held)
 	}

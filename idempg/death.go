@@ -3,6 +3,8 @@ package idempg
 import (
 	"context"
 	"fmt"
+
+	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
 // An owner is dead once its row has left the table owners, and that is final.
@@ -77,4 +79,13 @@ func (db *database) buryDeadOwners(ctx context.Context) bool {
 		db.config.Logger.Error("idempg: looking for dead owners failed", "error", err)
 	}
 	return err == nil
+}
+
+// whyCutShort returns an error if a burial may have failed because the call or the
+// store has ended. A dead owner's claim is then not to be shown as in progress.
+func (db *database) whyCutShort(ctx context.Context) error {
+	if db.open.Err() != nil {
+		return storeerr.ErrClosed
+	}
+	return ctx.Err()
 }

@@ -73,8 +73,13 @@ func (db *database) readPage(ctx context.Context, sql string, from, to []byte) (
 		page, anySilent, err = db.tryPage(ctx, failures, sql, from, to)
 		return err
 	}
-	if err = db.retry(ctx, read); err == nil && anySilent && db.buryDeadOwners(ctx) {
+	err = db.retry(ctx, read)
+	switch {
+	case err != nil, !anySilent:
+	case db.buryDeadOwners(ctx):
 		err = db.retry(ctx, read)
+	default:
+		err = db.whyCutShort(ctx)
 	}
 	if err != nil {
 		return nil, err

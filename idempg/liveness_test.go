@@ -1,7 +1,9 @@
 package idempg_test
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"net/url"
 	"sync/atomic"
 	"testing"
@@ -156,6 +158,42 @@ func TestAnOwnerGetsPastABeforeConnectThatHangs(t *testing.T) {
 	proxy.CutAll()
 	eventually(t, "the lock is lost", func() bool { return at.locksOf(id) == 0 })
 	eventually(t, "a new session holds the lock", func() bool { return at.locksOf(id) > 0 })
+}
+
+func TestACallThatEndsDuringABurialShowsNoDeadClaimAsLive(t *testing.T) {
+	t.Parallel()
+	at := newSite(t)
+	viaProxy, proxy := at.proxied()
+	owner, store := at.open(), viaProxy.open()
+	begin(t, owner, "k")
+	id := idempg.OwnerID(owner)
+	idempg.Vanish(owner)
+	at.number(fmt.Sprintf(`WITH ended AS (UPDATE @.owners SET grace = '0' WHERE id = %d RETURNING id) SELECT count(*) FROM ended`, id))
+
+	for name, call := range map[string]func(context.Context) error{
+		"Get": func(ctx context.Context) error { return errorOf(store.Get(ctx, "k")) },
+		"Begin": func(ctx context.Context) error {
+			_, _, err := store.Begin(ctx, "k")
+			return err
+		},
+		"List": func(ctx context.Context) error {
+			for _, err := range store.List(ctx, idemstore.Filter{}) {
+				return err
+			}
+			return nil
+		},
+	} {
+		ctx, cancel := context.WithCancel(bg)
+		proxy.SetRule(func(request []byte) pgtest.Fault {
+			if !bytes.Contains(request, []byte("WITH dead")) {
+				return pgtest.Pass
+			}
+			cancel()
+			return pgtest.CutRequest
+		})
+		assert.ErrorIs(t, call(ctx), context.Canceled, name)
+		cancel()
+	}
 }
 
 // A cron job's next run is the first to look, and must not have to wait a grace.

@@ -16,10 +16,16 @@ func (db *database) Get(ctx context.Context, key string) (backend.Row, error) {
 // read returns key's row once the fate of its owner is settled, as far as it can be.
 func (db *database) read(ctx context.Context, key string, kind requestKind) (reply, error) {
 	found, err := db.readOnce(ctx, key, kind)
-	if found.row().finding == ownerSilent && db.buryDeadOwners(ctx) {
+	if found.row().finding != ownerSilent {
+		return found, err
+	}
+	if db.buryDeadOwners(ctx) {
 		return db.readOnce(ctx, key, kind)
 	}
-	return found, err
+	if err := db.whyCutShort(ctx); err != nil {
+		return reply{}, err
+	}
+	return found, nil
 }
 
 func (db *database) readOnce(ctx context.Context, key string, kind requestKind) (found reply, err error) {
