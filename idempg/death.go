@@ -3,8 +3,6 @@ package idempg
 import (
 	"context"
 	"fmt"
-
-	"github.com/idemstore/idemstore/internal/storeerr"
 )
 
 // An owner is dead once its row has left the table owners, and that is final.
@@ -59,7 +57,8 @@ const burySQL = `
 	DELETE FROM {schema}.owners WHERE id = ANY (ARRAY(SELECT owner FROM dead))`
 
 // buryDeadOwners reports whether it has succeeded, so that a row is worth reading
-// again. If not, the claims of dead owners stay in progress until the next look.
+// again. If not, the claims of dead owners stay in progress until the next look,
+// so a call that has been cut short meanwhile must not show them.
 //
 // Stores take turns at it. Otherwise one would take another's hold on an owner's
 // lock for a sign of life.
@@ -79,13 +78,4 @@ func (db *database) buryDeadOwners(ctx context.Context) bool {
 		db.config.Logger.Error("idempg: looking for dead owners failed", "error", err)
 	}
 	return err == nil
-}
-
-// whyCutShort returns an error if a burial may have failed because the call or the
-// store has ended. A dead owner's claim is then not to be shown as in progress.
-func (db *database) whyCutShort(ctx context.Context) error {
-	if db.open.Err() != nil {
-		return storeerr.ErrClosed
-	}
-	return ctx.Err()
 }

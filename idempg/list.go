@@ -79,7 +79,7 @@ func (db *database) readPage(ctx context.Context, sql string, from, to []byte) (
 	case db.buryDeadOwners(ctx):
 		err = db.retry(ctx, read)
 	default:
-		err = db.whyCutShort(ctx)
+		err = db.whyCutShort(ctx, nil)
 	}
 	if err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ func (db *database) read(ctx context.Context, key string, kind requestKind) (rep
 	if db.buryDeadOwners(ctx) {
 		return db.readOnce(ctx, key, kind)
 	}
-	if err := db.whyCutShort(ctx); err != nil {
+	if err := db.whyCutShort(ctx, nil); err != nil {
 		return reply{}, err
 	}
 	return found, nil

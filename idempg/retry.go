@@ -32,6 +32,18 @@ func withoutDeadline(err error) error {
 	return err
 }
 
+// whyCutShort returns an error if the store has closed or ctx has ended. obstacle is
+// what had kept the call from succeeding, if anything had.
+func (db *database) whyCutShort(ctx context.Context, obstacle error) error {
+	switch {
+	case db.open.Err() != nil:
+		return storeerr.ErrClosed
+	case ctx.Err() != nil:
+		return withCause(ctx.Err(), obstacle)
+	}
+	return nil
+}
+
 // retry calls try until it succeeds or fails for good, ctx ends, the store closes
 // or its patience runs out. try is told how often it has failed.
 func (db *database) retry(ctx context.Context, try func(failures int) error) error {
@@ -39,12 +51,10 @@ func (db *database) retry(ctx context.Context, try func(failures int) error) err
 	var backoff backoff
 	var obstacle error
 	for failures := 0; ; failures++ {
-		switch {
-		case db.open.Err() != nil:
-			return storeerr.ErrClosed
-		case ctx.Err() != nil:
-			return withCause(ctx.Err(), obstacle)
-		case time.Since(started) > db.timing.patience():
+		if err := db.whyCutShort(ctx, obstacle); err != nil {
+			return err
+		}
+		if time.Since(started) > db.timing.patience() {
 			return withCause(errGaveUp, obstacle)
 		}
 		err := try(failures)
