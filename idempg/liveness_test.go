@@ -3,7 +3,6 @@ package idempg_test
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"net/url"
 	"sync/atomic"
 	"testing"
@@ -168,7 +167,7 @@ func TestACallThatEndsDuringABurialShowsNoDeadClaimAsLive(t *testing.T) {
 	begin(t, owner, "k")
 	id := idempg.OwnerID(owner)
 	idempg.Vanish(owner)
-	at.number(fmt.Sprintf(`WITH ended AS (UPDATE @.owners SET grace = '0' WHERE id = %d RETURNING id) SELECT count(*) FROM ended`, id))
+	at.exec(`UPDATE @.owners SET grace = '0' WHERE id = $1`, id)
 
 	for name, call := range map[string]func(context.Context) error{
 		"Get": func(ctx context.Context) error { return errorOf(store.Get(ctx, "k")) },

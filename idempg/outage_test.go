@@ -341,13 +341,19 @@ func TestAnEndingOutlastsItsCallersPatience(t *testing.T) {
 	awaitState(t, peer, "k", idemstore.Completed)
 }
 
-func TestShutdownCountsAnEndingThatItCutsOff(t *testing.T) {
-	skipIfShort(t)
-	t.Parallel()
+// openWithTwoClaims returns a store behind a proxy, and its claim on the key "ending".
+// Its other claim is left open.
+func openWithTwoClaims(t *testing.T) (*idemstore.Store, *idemstore.Claim, *pgtest.Proxy) {
 	viaProxy, proxy := newSite(t).proxied()
 	store := viaProxy.openWithGrace(shortGrace)
 	begin(t, store, "open")
-	claim := begin(t, store, "ending")
+	return store, begin(t, store, "ending"), proxy
+}
+
+func TestShutdownCountsAnEndingThatItCutsOff(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	store, claim, proxy := openWithTwoClaims(t)
 	sent := make(chan struct{})
 	note := sync.OnceFunc(func() { close(sent) })
 	proxy.SetRule(func(request []byte) pgtest.Fault {
@@ -368,10 +374,7 @@ func TestShutdownCountsAnEndingThatItCutsOff(t *testing.T) {
 func TestCloseReturnsWithoutAServer(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	viaProxy, proxy := newSite(t).proxied()
-	store := viaProxy.openWithGrace(shortGrace)
-	begin(t, store, "open")
-	claim := begin(t, store, "ending")
+	store, claim, proxy := openWithTwoClaims(t)
 	proxy.SetRule(pgtest.Always(pgtest.DropRequest))
 	ending := inBackground(claim.Abort)
 	assertPending(t, ending)
