@@ -61,8 +61,8 @@ func (w *watcher) WriteHeader(status int) {
 	}
 	recorder := w.above.recorder
 	recorder.Divert(w.ResponseWriter)
-	if len(w.c.Errors) > 0 && status == http.StatusOK && !w.above.chosen {
-		recorder.LeaveUnrendered()
+	if len(w.c.Errors) > 0 {
+		w.above.noteStatusOfError(status)
 	}
 	recorder.WriteHeader(status)
 	// Outer middleware that has put its own writer back may go on to write a body. What a compressor

@@ -54,10 +54,18 @@ func (w *writer) sendStatus() {
 	w.WriteHeaderNow()
 	if !w.sent {
 		w.sent = true
-		if w.failed && w.status == http.StatusOK && !w.chosen { // as from gin.ErrorLogger
-			w.recorder.LeaveUnrendered()
+		if w.failed {
+			w.noteStatusOfError(w.status)
 		}
 		w.recorder.WriteHeader(w.status)
+	}
+}
+
+// noteStatusOfError is given the status that is about to be sent for a handler's error. That is
+// gin's default of success if nothing renders the error, or only gin.ErrorLogger does.
+func (w *writer) noteStatusOfError(status int) {
+	if status == http.StatusOK && !w.chosen {
+		w.recorder.LeaveUnrendered()
 	}
 }
 
