@@ -148,21 +148,21 @@ func echoBehindContextTimeout(t *testing.T) (*echo.Echo, *idemstore.Store) {
 }
 
 // payAsServed gives handler a keyed request with the context that a server would give it.
-func payAsServed(t *testing.T, handler http.Handler) *httptest.ResponseRecorder {
+func payAsServed(t *testing.T, handler http.Handler) httpcases.Reply {
 	ctx := context.WithValue(t.Context(), http.ServerContextKey, &http.Server{})
 	ctx, end := context.WithCancel(context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{}))
 	defer end()
 	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/pay", nil)
 	r.Header.Set(httpcases.KeyHeader, httpcases.Key)
 	handler.ServeHTTP(w, r)
-	return w
+	return httpcases.Reply{Status: w.Code, Header: w.Header(), Body: w.Body.String()}
 }
 
 func TestEchoSilenceBehindContextTimeoutIsStoredAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e, store := echoBehindContextTimeout(t)
 		e.POST("/pay", func(echo.Context) error { return nil })
-		assert.Equal(t, http.StatusOK, payAsServed(t, e).Code)
+		assert.Equal(t, http.StatusOK, payAsServed(t, e).Status)
 		synctest.Wait()
 		record, err := store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
 		require.NoError(t, err)
@@ -202,7 +202,7 @@ func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {
 		e, _ := echoBehindContextTimeout(t)
 		e.HTTPErrorHandler = func(err error, c echo.Context) {
 			time.Sleep(10 * time.Second)
-			assert.Equal(t, http.StatusConflict, payAsServed(t, e).Code)
+			assert.Equal(t, http.StatusConflict, payAsServed(t, e).Status)
 			e.DefaultHTTPErrorHandler(err, c)
 		}
 		runs := 0
@@ -210,8 +210,9 @@ func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {
 			runs++
 			return echo.NewHTTPError(http.StatusPaymentRequired)
 		})
-		assert.Equal(t, http.StatusPaymentRequired, payAsServed(t, e).Code)
-		assert.Equal(t, http.StatusPaymentRequired, payAsServed(t, e).Code)
+		first := payAsServed(t, e)
+		assert.Equal(t, http.StatusPaymentRequired, first.Status)
+		httpcases.AssertReplay(t, first, payAsServed(t, e))
 		assert.Equal(t, 1, runs)
 	})
 }
