@@ -19,7 +19,8 @@ import (
 )
 
 // untilReleased is shell code that waits for the file "release", or for the test's folder to go.
-const untilReleased = `until [ -e release ] || [ ! -e store.db ]; do sleep 0.02; done`
+// It ends with true because a loop has the status of its last sleep, which a signal may have killed.
+const untilReleased = `until [ -e release ] || [ ! -e store.db ]; do sleep 0.02; done; true`
 
 // A sandbox is a folder with a store, for tests that need more than a script can do.
 type sandbox struct {
