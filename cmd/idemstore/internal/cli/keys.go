@@ -56,10 +56,10 @@ func completeKeys(db *database, state idemstore.State) cobra.CompletionFunc {
 		if takesItems || takesOneKey && len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), patience)
-		defer cancel()
 		// A completion has nowhere to report an error.
 		keys, _ := withStore(db, readOnly, func(store *idemstore.Store) ([]string, error) {
+			ctx, cancel := context.WithTimeout(cmd.Context(), patience)
+			defer cancel()
 			return keysStartingWith(ctx, store, state, typed)
 		})
 		return keys, cobra.ShellCompDirectiveNoFileComp
