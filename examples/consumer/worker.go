@@ -54,15 +54,21 @@ func openStore(dir string) (*idemstore.Store, error) {
 
 func bankIn(dir string) ledgerBank { return ledgerBank{stage.Ledger(filepath.Join(dir, "ledger"))} }
 
-// drain handles messages until the broker has none left to deliver or redeliver.
+// drain handles messages until all that the stream holds now are delivered and acknowledged.
 func drain(ctx context.Context, js jetstream.JetStream, handle func(jetstream.Msg) error) error {
-	source, err := js.Consumer(ctx, streamName, consumerName)
+	stream, err := js.Stream(ctx, streamName)
 	if err != nil {
 		return err
 	}
+	source, err := stream.Consumer(ctx, consumerName)
+	if err != nil {
+		return err
+	}
+	// NumPending would not do: the broker counts a message only some time after storing it.
+	last := stream.CachedInfo().State.LastSeq
 	for {
 		info, err := source.Info(ctx)
-		if err != nil || info.NumPending == 0 && info.NumAckPending == 0 {
+		if err != nil || info.Delivered.Stream >= last && info.NumAckPending == 0 {
 			return err
 		}
 		msg, err := source.Next(jetstream.FetchMaxWait(time.Second))
