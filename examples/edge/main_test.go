@@ -166,7 +166,7 @@ func TestKilledDuringPayment(t *testing.T) {
 	s := start(t, db, "1h")
 	answer := s.orderUntilPayment(t)
 	assert.Regexp(t, `^409 .*"last_step":"reserve"`, s.order("acme-1", "k", tea))
-	require.NoError(t, s.Process.Kill())
+	s.killAndReadLog(t)
 	<-answer
 
 	s = start(t, db, "0")
