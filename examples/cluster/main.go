@@ -28,7 +28,7 @@ import (
 
 const (
 	// grace is short so that the story is. Keep the default, or more, in a real service.
-	grace = 3 * time.Second
+	grace = 5 * time.Second
 
 	fatalOrder = "order-3"
 )
