@@ -100,7 +100,12 @@ func TestUpgrade(t *testing.T) {
 
 	t.Run("it waits for the release's live claim", func(t *testing.T) {
 		path, old := share(t)
+		// The short timeout below is for the claim, and must not be spent on waiting for the file.
+		awaitFile := func() {
+			require.NoError(t, open(t, path, idemstore.Options{Shared: true, ReadOnly: true, ShareTimeout: time.Minute}).Close())
+		}
 		old.Must(release.Request{Op: release.Begin, Key: "live"})
+		awaitFile()
 		s := open(t, path, idemstore.Options{Shared: true, ShareTimeout: time.Second})
 		_, _, err := s.Begin(t.Context(), "live")
 		require.ErrorIs(t, err, idemstore.ErrInProgress)
@@ -109,6 +114,7 @@ func TestUpgrade(t *testing.T) {
 		require.ErrorContains(t, err, "older version")
 
 		old.Must(release.Request{Op: release.Complete, Key: "live", Value: "in time"})
+		awaitFile()
 		complete(t, s, "new")
 		record, err := s.Get(t.Context(), "live")
 		require.NoError(t, err)
