@@ -152,13 +152,39 @@ func TestMissingRedisIsSkipped(t *testing.T) {
 	assert.Contains(t, readFile(t, out, "comparison.md"), "redis-server is not installed")
 }
 
+func readProfile(t *testing.T, dir string) string {
+	p, err := profile.ParseData([]byte(readFile(t, dir, "cpu")))
+	require.NoError(t, err)
+	return p.String()
+}
+
 func TestProfileHoldsOnlyIdemstore(t *testing.T) {
 	dir := t.TempDir()
 	runSmall(t, "-stores=idemstore,pebble", "-workloads=replay-1", "-duration=100ms", "-cpuprofile", filepath.Join(dir, "cpu"))
-	p, err := profile.ParseData([]byte(readFile(t, dir, "cpu")))
+	text := readProfile(t, dir)
+	assert.Contains(t, text, "PeriodType: cpu")
+	assert.NotContains(t, text, "pebbleStore")
+}
+
+// A turn that ends by the clock may get too little of a busy processor to be sampled even once.
+func TestProfileNamesTheWorkload(t *testing.T) {
+	dir := t.TempDir()
+	r, s := openSubject(t)
+	r.cpuProfile = filepath.Join(dir, "cpu")
+	replay := replays(1, 2000, s.once)
+	for20Ticks := func(d time.Duration) (latencies [][]time.Duration, err error) {
+		start, err := s.usage()
+		for now := start; err == nil && now.ticks < start.ticks+20; now, err = s.usage() {
+			if latencies, err = replay(d); err != nil {
+				break
+			}
+		}
+		return latencies, err
+	}
+	_, err := r.takeTurn(t.Context(), &series{workload: "replay-1", role: ours, subject: s, load: for20Ticks}, 0)
 	require.NoError(t, err)
-	assert.Contains(t, p.String(), "workload:[replay-1]")
-	assert.NotContains(t, p.String(), "pebbleStore")
+	require.NoError(t, r.profile.save(r.cpuProfile))
+	assert.Contains(t, readProfile(t, dir), "workload:[replay-1]")
 }
 
 func TestAgeing(t *testing.T) {
@@ -229,6 +255,8 @@ func TestBackgroundWorkIsOnTheClock(t *testing.T) {
 
 func TestCheckpointsAreCounted(t *testing.T) {
 	r, s := openSubject(t)
+	require.NoError(t, s.shut()) // which waits for the last checkpoint of the filling
+	require.NoError(t, s.reopen())
 	got, err := r.timeLoad(&series{subject: s, load: replays(1, 2000, s.once)})
 	require.NoError(t, err)
 	assert.Zero(t, got.checkpoints)

@@ -207,7 +207,7 @@ var versusHeader = []string{"Work", ">Per second", "Against", ">Per second", ">R
 
 func versusRow(title string, us, them *series) []string {
 	return []string{
-		title, count(us.rate().median), them.name, count(them.rate().median),
+		title, perSecond(us.rate().median), them.name, perSecond(them.rate().median),
 		times(ratio(us, them, turn.rate)), times(ratio(us, them, p99)),
 	}
 }

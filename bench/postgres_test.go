@@ -20,7 +20,7 @@ func TestPostgresComparison(t *testing.T) {
 	pgtest.Require(t, run(t.Context(), cfg, io.Discard, t.Output()))
 	text := readFile(t, out, "postgres.md")
 	for _, w := range postgresWorkloads {
-		assert.Regexp(t, `\| `+regexp.QuoteMeta(w.title)+` \| [1-9][0-9,]* \| hand-written \| [1-9]`, text)
+		assert.Regexp(t, `\| `+regexp.QuoteMeta(w.title)+` \| (0\.0*)?[1-9][0-9,]* \| hand-written \| (0\.0*)?[1-9]`, text)
 	}
 }
 

@@ -69,6 +69,14 @@ func (r *report) details(group []*series) {
 
 func count[N int | int64 | float64](n N) string { return humanize.Comma(int64(math.Round(float64(n)))) }
 
+// perSecond is count for a rate, which is not zero however slow the work was.
+func perSecond(rate float64) string {
+	if rate < 1 {
+		return fmt.Sprintf("%.2g", rate)
+	}
+	return count(rate)
+}
+
 // brief gives a duration to three digits.
 func brief(d time.Duration) string {
 	unit := time.Duration(1)
