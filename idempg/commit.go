@@ -137,6 +137,9 @@ func (db *database) drive(ctx context.Context, pending []*pendingWrite, patience
 		for _, p := range pending {
 			if err := db.reasonToStop(ctx, p, waited > patience); err != nil {
 				p.finish(backend.Result{Err: withCause(err, p.obstacle)})
+				if errors.Is(p.obstacle, errKeyLocked) {
+					signal(db.blocked) // there may be no caller who waits long enough
+				}
 			}
 		}
 		pending = slices.DeleteFunc(pending, isDone)

@@ -106,6 +106,36 @@ func TestAFaultAtEachRequest(t *testing.T) {
 	}
 }
 
+// It has a database of its own, since any store ends the stalled sessions of all schemas.
+func TestCallsWithShortDeadlinesFreeAKeyThatALostSessionHolds(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	at := newSite(t).at(pgtest.URL(t))
+	at.admin = newPool(t, at.url)
+	viaProxy, proxy := at.proxied()
+	lost, store := viaProxy.openWithGrace(patience), at.openWithGrace(quickGrace)
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	rule, _ := onRequest("the key", 1, func() pgtest.Fault {
+		cancel()
+		return pgtest.DropTail
+	})
+	proxy.SetRule(rule)
+	_, _, err := lost.Begin(ctx, "the key")
+	require.ErrorIs(t, err, context.Canceled)
+	eventually(t, "the lost session is writing", func() bool {
+		return at.number(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+			AND backend_xid IS NOT NULL AND wait_event_type = 'Client'`) > 0
+	})
+
+	eventually(t, "the key is claimed", func() bool {
+		brief, cancel := context.WithTimeout(bg, 100*time.Millisecond)
+		defer cancel()
+		_, _, err := store.Begin(brief, "the key")
+		return err == nil
+	})
+}
+
 // delayOnce holds back the next request that holds text, until release is called.
 func delayOnce(proxy *pgtest.Proxy, text string) (reached <-chan struct{}, release func()) {
 	released := make(chan struct{})
