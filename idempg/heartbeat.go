@@ -76,6 +76,9 @@ func (s *session) beat(ctx context.Context, prelude string) error {
 	}
 	for _, result := range results {
 		if result.CommandTag.Insert() && result.CommandTag.RowsAffected() == 0 {
+			if s.db.owner.isCurrent(s.id) { // or another session has been told first
+				s.db.config.Logger.Error("idempg: this store was taken for dead, so its keys in progress are interrupted; it carries on with new ones")
+			}
 			s.db.owner.retire(s.id)
 			return errBuried
 		}
@@ -220,10 +223,7 @@ func (db *database) runKeeper(stop context.Context, k *keeper, s *session, event
 }
 
 func (db *database) logLostSession(err error, isFirst bool) {
-	switch {
-	case errors.Is(err, errBuried):
-		db.config.Logger.Error("idempg: this store was taken for dead, so its keys in progress are interrupted; it carries on with new ones")
-	case err != nil && isFirst:
+	if err != nil && isFirst && !errors.Is(err, errBuried) {
 		db.config.Logger.Warn("idempg: lost the session that shows this store to be alive; reconnecting", "error", err)
 	}
 }

@@ -86,6 +86,18 @@ func TestADisconnectedOwnerIsFencedAndCarriesOn(t *testing.T) {
 	})
 }
 
+func TestABurialIsLoggedThoughItsSessionThenHangs(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	at := newSite(t)
+	viaProxy, proxy := at.proxied()
+	owner := viaProxy.openWithGrace(quickGrace)
+	failOnce(proxy, "ROLLBACK", pgtest.DropRequest)
+	at.exec(`DELETE FROM @.owners`)
+	begin(t, owner, "k")
+	assert.True(t, at.log.has("taken for dead"))
+}
+
 func TestASilentOwnerIsInterruptedAfterItsWorkWasTold(t *testing.T) {
 	eachRoute(t, func(t *testing.T, at *site) {
 		viaProxy, proxy := at.proxied()
