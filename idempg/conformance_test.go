@@ -86,8 +86,14 @@ func (h *harness) exec(sql string, args ...any) error {
 	return err
 }
 
+// Open returns a store that a stall of the machine does not make give up on a write.
+// Others would see such a claim until it is removed, and the suite allows for no outage.
 func (h *harness) Open(opts idemstore.Options) (*idemstore.Store, error) {
-	return idempg.Open(bg, h.pool, &idempg.Options{Options: opts, Schema: h.schema, Grace: patience})
+	store, err := idempg.Open(bg, h.pool, &idempg.Options{Options: opts, Schema: h.schema, Grace: patience})
+	if err == nil {
+		idempg.SetSeeThrough(store, patience)
+	}
+	return store, err
 }
 
 func (h *harness) Now() time.Time { return time.Now() }

@@ -59,7 +59,7 @@ func openDatabase(ctx context.Context, pool *pgxpool.Pool, s schema, t timing, c
 		txSQL:    newTxStatements(s),
 		timing:   t,
 		conns:    conns,
-		queue:    queue{ready: make(chan struct{}, 1)},
+		queue:    queue{ready: make(chan struct{}, 1), seeThrough: defaultSeeThrough},
 		owner:    owner{timing: t, check: make(chan struct{}, 1)},
 		claims:   newClaims(),
 		counting: make(chan struct{}, 1),

@@ -17,15 +17,16 @@ const (
 	maxBatchRequests = 256
 	maxBatchBytes    = 2 << 20
 
-	// seeThrough is how long a caller whose context has ended still waits for a
-	// write that has been sent.
-	seeThrough = time.Second
+	defaultSeeThrough = time.Second
 )
 
 // A queue gathers the requests of concurrent callers into batches. It has no
 // timer: a batch is whatever has arrived by the time a lane is free.
 type queue struct {
 	ready chan struct{} // has a value if a lane should look
+	// seeThrough is how long a caller whose context has ended still waits for a
+	// write that has been sent.
+	seeThrough time.Duration
 
 	mu      sync.Mutex // guards waiting, and each request's progress
 	waiting []*request
@@ -67,7 +68,7 @@ func (q *queue) submit(ctx context.Context, stopped <-chan struct{}, requests ..
 		q.abandon(requests, ctx.Err(), false)
 		select {
 		case <-s.done:
-		case <-time.After(seeThrough):
+		case <-time.After(q.seeThrough):
 			q.abandon(requests, ctx.Err(), true)
 		}
 	}
