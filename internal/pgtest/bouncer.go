@@ -3,7 +3,6 @@ package pgtest
 import (
 	"errors"
 	"fmt"
-	"os"
 )
 
 // A Bouncer is a PgBouncer that pools by transaction.
@@ -60,5 +59,5 @@ func (b *Bouncer) Close() error {
 		<-b.exited
 		b.process = nil
 	}
-	return os.RemoveAll(b.dir)
+	return b.discard()
 }

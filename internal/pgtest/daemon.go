@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -31,6 +32,8 @@ type daemon struct {
 	port     string
 	password string
 
+	reservation io.Closer // of the port
+
 	process *os.Process // nil while it is stopped
 	exited  chan struct{}
 }
@@ -40,18 +43,25 @@ func newDaemon(password string) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	port, err := freePort()
+	port, reservation, err := reservePort()
 	if err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp(owner.tempDir(), "pgtest")
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, reservation.Close())
 	}
+	d := &daemon{account: owner, dir: dir, port: port, password: password, reservation: reservation}
 	if err := owner.own(dir); err != nil {
-		return nil, errors.Join(err, os.Remove(dir))
+		return nil, errors.Join(err, d.discard())
 	}
-	return &daemon{account: owner, dir: dir, port: port, password: password}, nil
+	return d, nil
+}
+
+// discard gives up the port and removes the folder.
+func (d *daemon) discard() error {
+	_ = d.reservation.Close() // fails only if it is closed already
+	return os.RemoveAll(d.dir)
 }
 
 // Address returns the host and port on which it listens.

@@ -20,7 +20,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -107,7 +106,7 @@ func (s *Server) stop(mode string) error {
 func (s *Server) Promote() error { return s.Exec("SELECT pg_promote()") }
 
 // Close stops the server and removes its folder.
-func (s *Server) Close() error { return errors.Join(s.Crash(), os.RemoveAll(s.dir)) }
+func (s *Server) Close() error { return errors.Join(s.Crash(), s.discard()) }
 
 // Exec runs SQL as the superuser, in the database that URL names.
 func (s *Server) Exec(sql string) error {
