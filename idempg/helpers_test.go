@@ -43,6 +43,9 @@ const (
 	patience = time.Minute
 	// shortGrace is for owners that a test wants to see die.
 	shortGrace = 400 * time.Millisecond
+	// mortalGrace is for owners that must die when they are cut off, and not before.
+	// While its connection lasts, an owner rides out a stall of three graces.
+	mortalGrace = 2 * time.Second
 )
 
 var (
@@ -145,6 +148,14 @@ func (s *site) number(sql string, args ...any) (n int64) {
 	s.t.Helper()
 	require.NoError(s.t, s.admin.QueryRow(bg, s.sql(sql), args...).Scan(&n))
 	return n
+}
+
+// kill ends a store as the death of its process would, and lets its grace pass at once.
+func (s *site) kill(store *idemstore.Store) {
+	s.t.Helper()
+	id := idempg.OwnerID(store)
+	idempg.Vanish(store)
+	s.exec(`UPDATE @.owners SET grace = '0' WHERE id = $1`, id)
 }
 
 // locksOf counts the sessions that hold an owner's lock.

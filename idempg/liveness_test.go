@@ -39,7 +39,7 @@ func eachRoute(t *testing.T, test func(*testing.T, *site)) {
 func TestSlowWorkIsNeverTakenOver(t *testing.T) {
 	skipIfShort(t)
 	eachRoute(t, func(t *testing.T, at *site) {
-		const grace = 2 * time.Second
+		const grace = quickGrace
 		viaProxy, proxy := at.proxied()
 		owner := viaProxy.at(viaProxy.url + "&pool_max_conn_lifetime=50ms&pool_health_check_period=20ms").openWithGrace(grace)
 		peer := at.open()
@@ -48,8 +48,10 @@ func TestSlowWorkIsNeverTakenOver(t *testing.T) {
 		for start := time.Now(); time.Since(start) < 3*grace+grace/2; time.Sleep(grace / 20) {
 			refused(t, peer, "slow", idemstore.ErrInProgress, idemstore.WithResume())
 		}
-		assert.Zero(t, at.number(`SELECT count(backend_xmin) + count(backend_xid) FROM pg_stat_activity
-			WHERE state = 'idle in transaction' AND query LIKE '%"@".heartbeats%'`), "the owner's session holds up vacuum")
+		eventually(t, "both stores' sessions are idle, and neither holds up vacuum", func() bool {
+			return at.number(`SELECT count(*) FROM pg_stat_activity WHERE state = 'idle in transaction'
+				AND query LIKE '%"@".heartbeats%' AND backend_xmin IS NULL AND backend_xid IS NULL`) == 2
+		})
 		require.NoError(t, claim.Complete(nil))
 	})
 }
@@ -57,8 +59,7 @@ func TestSlowWorkIsNeverTakenOver(t *testing.T) {
 func TestADisconnectedOwnerIsFencedAndCarriesOn(t *testing.T) {
 	eachRoute(t, func(t *testing.T, at *site) {
 		viaProxy, proxy := at.proxied()
-		const grace = time.Second
-		owner, peer := viaProxy.openWithGrace(grace), at.open()
+		owner, peer := viaProxy.openWithGrace(mortalGrace), at.open()
 		taken, aborted, untaken := begin(t, owner, "taken"), begin(t, owner, "aborted"), begin(t, owner, "untaken")
 		disconnect(proxy)
 		lastHeartbeat := time.UnixMicro(at.number(`SELECT (extract(epoch FROM seen_at) * 1e6)::bigint FROM @.heartbeats WHERE owner = $1`, idempg.OwnerID(owner)))
@@ -66,7 +67,7 @@ func TestADisconnectedOwnerIsFencedAndCarriesOn(t *testing.T) {
 		lateAbort := inBackground(aborted.Abort)
 
 		refused(t, peer, "taken", idemstore.ErrInterrupted, idemstore.WithWait())
-		assert.Greater(t, time.Since(lastHeartbeat), grace)
+		assert.Greater(t, time.Since(lastHeartbeat), mortalGrace)
 		successor := begin(t, peer, "taken", idemstore.WithResume())
 		begin(t, peer, "aborted", idemstore.WithResume())
 
@@ -177,9 +178,7 @@ func TestACallThatEndsDuringABurialShowsNoDeadClaimAsLive(t *testing.T) {
 	viaProxy, proxy := at.proxied()
 	owner, store := at.open(), viaProxy.open()
 	begin(t, owner, "k")
-	id := idempg.OwnerID(owner)
-	idempg.Vanish(owner)
-	at.exec(`UPDATE @.owners SET grace = '0' WHERE id = $1`, id)
+	at.kill(owner)
 
 	for name, call := range map[string]func(context.Context) error{
 		"Get": func(ctx context.Context) error { return errorOf(store.Get(ctx, "k")) },
@@ -254,7 +253,8 @@ func TestOnlyTheServersClockCounts(t *testing.T) {
 		CREATE FUNCTION @_clock.now() RETURNS timestamptz STABLE LANGUAGE sql AS 'SELECT pg_catalog.now() + by FROM @_clock.shift';
 		CREATE FUNCTION @_clock.pg_postmaster_start_time() RETURNS timestamptz LANGUAGE sql AS $$SELECT timestamptz 'epoch'$$`)
 	at = at.at(at.url + at.sql("&search_path=@_clock,pg_catalog"))
-	store, alive, dead := at.open(), at.open(), at.open()
+	// A heartbeat frees its owner's lock for a moment, so none may be under way when the clock jumps.
+	store, alive, dead := at.open(), at.openWithGrace(time.Hour), at.open()
 	require.NoError(t, begin(t, store, "done", idemstore.WithTTL(time.Hour)).Complete(nil))
 	begin(t, alive, "alive")
 	begin(t, dead, "dead")

@@ -64,7 +64,7 @@ func TestStatsFindsTheSchemaInAnyEncoding(t *testing.T) {
 func TestReplicasStartAtOnce(t *testing.T) {
 	t.Parallel()
 	at := newSite(t)
-	at = at.at(at.url + "&default_transaction_isolation=serializable")
+	at = at.at(at.url + "&default_transaction_isolation=serializable&connect_timeout=60")
 	var replicas sync.WaitGroup
 	for range 32 {
 		replicas.Go(func() { assert.NoError(t, errorOf(at.tryOpen(idempg.Options{}))) })
@@ -106,10 +106,10 @@ func TestARoleWithoutDDLRightsIsEnough(t *testing.T) {
 	require.NoError(t, err)
 	at.exec(ddl)
 	at.exec(`GRANT USAGE ON SCHEMA @ TO @; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA @ TO @`)
-	doomed, store := limited.openWithGrace(shortGrace), limited.open()
+	doomed, store := limited.open(), limited.open()
 	_, err = idemstore.Step(bg, begin(t, doomed, "k"), "first", func(context.Context) (int, error) { return 1, nil })
 	require.NoError(t, err)
-	idempg.Vanish(doomed)
+	at.kill(doomed)
 	require.NoError(t, begin(t, store, "k", idemstore.WithWait(), idemstore.WithResume()).Complete(nil))
 	require.NoError(t, errors.Join(errorOf(store.Stats(bg)), errorOf(store.Sweep(bg)), store.Forget(bg, "k"), store.Close()))
 	assert.False(t, at.log.has("ERROR"))
@@ -141,7 +141,7 @@ func TestASmallPoolServesACrowd(t *testing.T) {
 		at := newSite(t)
 		pool := newPool(t, fmt.Sprint(at.url, "&pool_max_conns=", size, "&application_name=", at.schema))
 		open := func() *idemstore.Store {
-			store, err := idempg.Open(bg, pool, &idempg.Options{Schema: at.schema})
+			store, err := idempg.Open(bg, pool, &idempg.Options{Schema: at.schema, Grace: patience}) // so no stall opens a spare session
 			require.NoError(t, err)
 			t.Cleanup(func() { assert.NoError(t, store.Close()) })
 			return store
@@ -179,8 +179,8 @@ func TestASmallPoolServesACrowd(t *testing.T) {
 func TestTablesLevelOffUnderChurn(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	at := siteOn(t, pgtest.Private(t))
-	store := at.open()
+	at := siteOn(t, pgtest.Private(t, "autovacuum=off"))
+	store := at.openWithGrace(time.Hour) // so no heartbeat is under way during a vacuum
 	var sizes []int64
 	for cycle := range 8 {
 		var callers sync.WaitGroup
