@@ -147,6 +147,12 @@ func delayOnce(proxy *pgtest.Proxy, text string) (reached <-chan struct{}, relea
 	return reached, func() { close(released) }
 }
 
+// claimNote lets a rule pick out a claim. Its key would not do: a store whose last
+// heartbeat is old reads the key first.
+const claimNote = "only in the claim"
+
+var withClaimNote = idemstore.WithNote([]byte(claimNote))
+
 func TestAClaimThatArrivesLateIsRemoved(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
@@ -157,24 +163,27 @@ func TestAClaimThatArrivesLateIsRemoved(t *testing.T) {
 		CREATE FUNCTION @.count() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM nextval('@.inserts'); RETURN NULL; END$$;
 		CREATE TRIGGER count AFTER INSERT ON @.keys FOR EACH ROW EXECUTE FUNCTION @.count()`)
 	inserts := func() int64 { return at.number(`SELECT last_value FROM @.inserts`) }
+	deliver := func(release func()) {
+		before := inserts()
+		release()
+		eventually(t, "the delayed claim has arrived", func() bool { return inserts() > before })
+	}
 
-	_, release := delayOnce(proxy, "retried")
-	require.NoError(t, begin(t, store, "retried").Abort())
-	release()
-	eventually(t, "the first try has arrived", func() bool { return inserts() == 2 })
+	_, release := delayOnce(proxy, claimNote)
+	require.NoError(t, begin(t, store, "retried", withClaimNote).Abort())
+	deliver(release)
 	require.NoError(t, begin(t, peer, "retried", idemstore.WithWait()).Abort())
 
-	reached, release := delayOnce(proxy, "given up")
+	reached, release := delayOnce(proxy, claimNote)
 	ctx, cancel := context.WithCancel(bg)
 	caller := inBackground(func() error {
-		_, _, err := store.Begin(ctx, "given up")
+		_, _, err := store.Begin(ctx, "given up", withClaimNote)
 		return err
 	})
 	<-reached
 	cancel()
 	require.ErrorIs(t, await(t, caller), context.Canceled)
-	release()
-	eventually(t, "the claim has arrived", func() bool { return inserts() == 4 })
+	deliver(release)
 	require.NoError(t, begin(t, peer, "given up", idemstore.WithWait()).Abort())
 }
 
@@ -185,14 +194,14 @@ func TestAClaimWhoseReplyIsLateStartsNoWork(t *testing.T) {
 	viaProxy, proxy := at.proxied()
 	store, peer := viaProxy.openWithGrace(shortGrace), at.open()
 	holding := make(chan func(), 1)
-	rule, _ := onRequest("the key", 1, func() pgtest.Fault {
+	rule, _ := onRequest(claimNote, 1, func() pgtest.Fault {
 		holding <- proxy.HoldReplies()
 		return pgtest.Pass
 	})
 	require.NoError(t, begin(t, store, "so that the owner is confirmed").Complete(nil))
 	proxy.SetRule(rule)
 	late := inBackground(func() error {
-		_, _, err := store.Begin(bg, "the key")
+		_, _, err := store.Begin(bg, "the key", withClaimNote)
 		return err
 	})
 	release := <-holding
@@ -212,8 +221,8 @@ func TestAClaimThatIsTakenAgainIsSafeFromEarlierDecisions(t *testing.T) {
 	t.Parallel()
 	at := newSite(t)
 	viaProxy, proxy := at.proxied()
-	store, peer := viaProxy.openWithGrace(time.Second), at.open()
-	lose, lost := onRequest("the key", 1, func() pgtest.Fault { return pgtest.CutReply })
+	store, peer := viaProxy.openWithGrace(mortalGrace), at.open()
+	lose, lost := onRequest(claimNote, 1, func() pgtest.Fault { return pgtest.CutReply })
 	proxy.SetRule(func(request []byte) pgtest.Fault {
 		if isClosed(lost) {
 			return pgtest.CutRequest
@@ -221,9 +230,10 @@ func TestAClaimThatIsTakenAgainIsSafeFromEarlierDecisions(t *testing.T) {
 		return lose(request)
 	})
 	claimed := inBackground(func() error {
-		_, _, err := store.Begin(bg, "the key")
+		_, _, err := store.Begin(bg, "the key", withClaimNote)
 		return err
 	})
+	eventually(t, "the claim is made", func() bool { return at.number(`SELECT count(*) FROM @.keys`) == 1 })
 	eventually(t, "the owner is taken for dead", func() bool {
 		require.NoError(t, errorOf(peer.Sweep(bg)))
 		return at.number(`SELECT count(*) FROM @.owners`) == 1
