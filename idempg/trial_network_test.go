@@ -45,6 +45,8 @@ func TestTrialABadNetwork(t *testing.T) {
 		at := newSite(t)
 		trial := newTrial(t)
 		rule, count := chaos(10, faults...)
+		// Requests that share a batch count once, so it may take more keys to meet every fault.
+		goesOn := func(i int) bool { return i < keys || i < 10*keys && int(count.Load()) < len(faults) }
 		var clients sync.WaitGroup
 		for range 3 {
 			viaProxy, proxy := at.proxied()
@@ -52,7 +54,7 @@ func TestTrialABadNetwork(t *testing.T) {
 			proxy.SetRule(rule)
 			for client := range 4 {
 				clients.Go(func() {
-					for i := client; i < keys; i += 4 {
+					for i := client; goesOn(i); i += 4 {
 						var option idemstore.Option
 						for deadline := time.Now().Add(patience); assert.True(t, time.Now().Before(deadline), "a key stays in progress"); {
 							ctx, cancel := context.WithTimeout(bg, 100*time.Millisecond)
@@ -152,7 +154,8 @@ func TestTrialLinearizableWhileConnectionsAreCut(t *testing.T) {
 					r.attempt(store, session, rng, sabotage)
 					r.record(history.Call{Op: history.Get, Session: session}, func(c *history.Call) { c.Record, c.Err = store.Get(bg, contestedKey) })
 					// Two who forget at once may both succeed, if one's answer is lost.
-					if session == 1 {
+					// A control forgets nothing, since forcing a key that is absent does no harm.
+					if session == 1 && sabotage == nil {
 						r.record(history.Call{Op: history.Forget, Session: session}, func(c *history.Call) { c.Err = store.Forget(bg, contestedKey) })
 					}
 				}

@@ -113,6 +113,7 @@ func TestTrialSynchronousFailover(t *testing.T) {
 	eventually(t, "the standby is synchronous", func() bool {
 		return at.number(`SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'`) == 1
 	})
+	at.exec(`CHECKPOINT`) // commits wait for the standby only once the checkpointer has reloaded too
 	for _, readOnly := range []bool{false, true} {
 		_, err := at.at(standby.URL()).tryOpen(idempg.Options{Options: idemstore.Options{ReadOnly: readOnly}})
 		require.ErrorContains(t, err, "standby")
