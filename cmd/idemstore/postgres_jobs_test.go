@@ -70,7 +70,9 @@ func TestAKilledJobOnPostgresIsPreviewedAndSettled(t *testing.T) {
 	assert.Equal(t, before, h.query(versions))
 
 	h.idemstore("forget", "--state", "interrupted", "--job", "k", "a").exits(exitNo)
-	h.idemstore("forget", "--state", "interrupted", "--job", "k", "b").exits(0)
+	h.until("the killed item to end", func() bool {
+		return h.idemstore("forget", "--state", "interrupted", "--job", "k", "b").status() == 0
+	})
 	h.write("job.sh", `echo "$1" >>ledger`)
 	each().exits(0)
 	assert.Equal(t, "a\nb\nb\nc\n", h.read("ledger"))

@@ -20,16 +20,20 @@ const closeAll = `bash -c 'for fd in $(ls /proc/$$/fd); do eval "exec $fd>&-"; d
 var survivors = map[string]string{
 	"the job itself":          `trap '' TERM; . ./work.sh`,
 	"a child":                 `sh work.sh & wait`,
-	"a child that hides":      `(env -i setsid ` + closeAll + `sh work.sh &); sleep 60 >&- 2>&- & trap "kill $!" TERM; wait`,
+	"a child that hides":      `sleep 60 >&- 2>&- & trap "kill $!" TERM; (env -i setsid ` + closeAll + `sh work.sh &); wait`,
 	"a child that resets tag": `bash -c 'ulimit -x unlimited; exec setsid sh work.sh' & wait`,
 }
 
 // killWrapper starts a job that leaves a survivor, kills its wrapper, and returns the survivor's PID.
+//
+// It waits for the wrapper to pass on some output. One that is killed while it is still starting the
+// job may cause a second SIGTERM, which can hit the survivor.
 func killWrapper(s *sandbox, job string, args []string) string {
 	s.needs("bash", "setsid")
-	s.write("job.sh", `[ -e release ] && { echo again >>log; exit; }; exec 2>/dev/null; `+job)
+	s.write("job.sh", `[ -e release ] && { echo again >>log; exit; }; echo ready; exec 2>/dev/null; `+job)
 	s.write("work.sh", `echo $$ >>log; `+untilReleased+`; echo ended >>log`)
 	p := s.idemstore(args...).start()
+	p.await("ready")
 	s.awaitLines("log", 1)
 	p.kill()
 	return strings.TrimSpace(s.read("log"))
@@ -109,9 +113,9 @@ func TestWaitingOutASurvivorStillReportsTheInterruption(t *testing.T) {
 
 func TestAWaiterDoesNotTakeOverFromASurvivor(t *testing.T) {
 	s := newSandbox(t)
-	s.write("job.sh", `(echo start >>log; `+untilReleased+`; echo end >>log) & wait`)
+	s.write("job.sh", `(echo start >>log; echo ready; `+untilReleased+`; echo end >>log) & wait`)
 	first := s.idemstore(runWith()...).start()
-	s.awaitLines("log", 1)
+	first.await("ready")
 	waiter := s.idemstore(runWith("--wait", "--force")...).start()
 	waiter.await("waiting")
 	first.kill()
