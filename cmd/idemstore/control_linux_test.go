@@ -19,6 +19,7 @@ import (
 )
 
 func TestATimeoutEndsEveryDescendant(t *testing.T) {
+	const timeout = "10s" // It must leave the job time to set its traps.
 	const stubborn = `trap "" TERM; echo $$ >>pids; ` + untilReleased
 	const script = `sh stubborn.sh &
 (setsid sh stubborn.sh &)
@@ -29,8 +30,8 @@ wait`
 		args   []string
 		status int
 	}{
-		"run":  {[]string{"run", "--key", "k", "--timeout", "3s", "--", "sh", "job.sh"}, 124},
-		"each": {[]string{"each", "--timeout", "3s", "list", "--", "sh", "job.sh"}, exitInterrupted},
+		"run":  {[]string{"run", "--key", "k", "--timeout", timeout, "--", "sh", "job.sh"}, 124},
+		"each": {[]string{"each", "--timeout", timeout, "list", "--", "sh", "job.sh"}, exitInterrupted},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t)
@@ -46,8 +47,9 @@ wait`
 			assert.FileExists(t, s.path("asked"))
 			require.NotEmpty(t, s.read("pids"))
 			for _, pid := range strings.Fields(s.read("pids")) {
-				stat, err := os.ReadFile("/proc/" + pid + "/stat")
-				assert.True(t, err != nil || strings.Contains(string(stat), ") Z "), "%s", stat)
+				if stat, _ := os.ReadFile("/proc/" + pid + "/stat"); len(stat) > 0 {
+					assert.Regexp(t, `\) [ZX] `, string(stat)) // a zombie, or one that is being reaped
+				}
 			}
 		})
 	}

@@ -196,7 +196,8 @@ func TestOutputTakesBoundedMemory(t *testing.T) {
 			script = strings.Replace(script, "idemstore", "sh peak.sh idemstore", 1)
 			s := newSandbox(t)
 			s.write("peak.sh", `exec 3<&0; "$@" <&3 & while grep VmHWM /proc/$!/status >>peak 2>/dev/null; do sleep 0.02; done; wait`)
-			assert.Equal(t, size, strings.TrimSpace(s.program("sh", "-c", script+" | wc -c").exits(0)))
+			const countOnceSampled = ` | { until [ -s peak ]; do sleep 0.02; done; wc -c; }`
+			assert.Equal(t, size, strings.TrimSpace(s.program("sh", "-c", script+countOnceSampled).exits(0)))
 			fields := strings.Fields(s.read("peak"))
 			require.NotEmpty(t, fields)
 			peak, err := strconv.Atoi(fields[len(fields)-2])

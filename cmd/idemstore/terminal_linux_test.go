@@ -120,7 +120,7 @@ func TestEachSecondCtrlCInterruptsItems(t *testing.T) {
 // An item that is being started is briefly within the terminal's reach.
 func TestEachCtrlCAtFullSpeedInterruptsNothing(t *testing.T) {
 	s := newSandbox(t)
-	s.program("sh", "-c", "seq 5000 >list").exits(0)
+	s.program("sh", "-c", "seq 50000 >list").exits(0) // far more than can be done before the Ctrl-C
 	for round := range 10 {
 		p := s.idemstore("each", "-j", "8", "--key", strconv.Itoa(round), "list", "--", "echo", "did")
 		press := p.startOnTerminal()
