@@ -39,6 +39,7 @@ func TestCtrlCStopsTheScript(t *testing.T) {
 			p := s.bash(c.line + "; echo deploy >ledger")
 			press := p.startOnTerminal()
 			p.await(c.ready)
+			awaitAsleep(p)
 			press(ctrlC)
 			if name == "each" {
 				p.await("letting running items finish")
@@ -53,11 +54,21 @@ func TestCtrlCStopsTheScript(t *testing.T) {
 	}
 }
 
+// awaitAsleep waits until a shell that has started its command is waiting for it. Until then, bash dies
+// of a Ctrl-C whatever the command does.
+func awaitAsleep(shell *process) {
+	shell.s.until("the shell to wait", func() bool {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", shell.Process.Pid))
+		return strings.Contains(string(stat), ") S ")
+	})
+}
+
 func TestACommandThatHandlesCtrlCHasTheLastWord(t *testing.T) {
 	s := newSandbox(t)
 	p := s.bash(`idemstore run -- sh -c 'trap "exit 0" INT; echo ready; ` + untilReleased + `'; echo "deploy $?" >ledger`)
 	press := p.startOnTerminal()
 	p.await("ready")
+	awaitAsleep(p)
 	press(ctrlC)
 	p.exits(0)
 	assert.Equal(t, "deploy 0\n", s.read("ledger"))
@@ -147,7 +158,7 @@ func TestOutputSurvivesANonBlockingPipe(t *testing.T) {
 			p.start()
 			s.awaitLines("ledger", 1)
 			if name == "replay" {
-				s.until("the replay to have started", func() bool { return hasChildren(p) })
+				s.until("the replay to have started", func() bool { return len(p.children()) > 0 })
 			}
 			unblock(w)
 			s.write("release", "")
@@ -165,11 +176,12 @@ func TestOutputSurvivesANonBlockingPipe(t *testing.T) {
 	}
 }
 
-func hasChildren(p *process) bool {
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", p.Process.Pid))
-	return len(lists) == 0 || slices.ContainsFunc(lists, func(list string) bool {
-		pids, _ := os.ReadFile(list)
-		return len(pids) > 0
+// children returns the files in /proc that give the status of the process's children.
+func (p *process) children() []string {
+	all, _ := filepath.Glob("/proc/[0-9]*/status")
+	return slices.DeleteFunc(all, func(path string) bool {
+		status, _ := os.ReadFile(path)
+		return !strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", p.Process.Pid))
 	})
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -50,7 +51,8 @@ func TestRunReadsTheTerminal(t *testing.T) {
 }
 
 // Two signals close together can merge into one, so the wrapper is held back until the job has
-// handled the terminal's. A signal that it forwards next shows that it has dealt with its own.
+// handled the terminal's. It starts a new witness when it takes up its own, and a signal that it
+// forwards next shows that it has dealt with that.
 func TestRunDeliversEachCtrlCOnce(t *testing.T) {
 	s := newSandbox(t)
 	p := s.idemstore("run", "--", "sh", "-c",
@@ -64,10 +66,14 @@ func TestRunDeliversEachCtrlCOnce(t *testing.T) {
 		require.Equal(t, want, s.read("log"))
 	}
 	for range 2 {
+		before := p.children()
 		p.signal(syscall.SIGSTOP)
 		press(ctrlC)
 		expect("INT")
 		p.signal(syscall.SIGCONT)
+		s.until("a new witness", func() bool {
+			return slices.ContainsFunc(p.children(), func(child string) bool { return !slices.Contains(before, child) })
+		})
 		p.signal(syscall.SIGUSR1)
 		expect("USR1")
 	}
