@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -208,7 +209,6 @@ func TestAReplayTakesItsInput(t *testing.T) {
 		"at once":              `seq 200000 | ` + run,
 		"from a late writer":   `rm -f over; { [ ! -e ledger ] || until [ -e over ]; do sleep 0.02; done; seq 200000; } | { ` + run + `; touch over; }`,
 		"with --retries":       `seq 200000 | idemstore run -q --key k --retries 1 --not-done 7 -- sh job.sh`,
-		"from a named pipe":    `rm -f fifo; mkfifo fifo; seq 200000 >fifo & ` + run + ` <fifo && wait $!`,
 		"through a wrapper":    `seq 200000 | sh -c '` + run + `; exit $?'`,
 		"with its output lost": `seq 200000 | idemstore run --key k -- sh -c 'head -c 5000000 /dev/zero >&2; . ./job.sh' 2>/dev/null`,
 	} {
@@ -220,6 +220,33 @@ func TestAReplayTakesItsInput(t *testing.T) {
 			assert.Equal(t, "charge\n", s.read("ledger"))
 		})
 	}
+}
+
+// A replay gives up on a named pipe whose writer stalls for a second, so its input is there beforehand.
+func TestAReplayTakesItsInputFromANamedPipe(t *testing.T) {
+	const size = 256 << 10 // more than one read takes
+	const run = `idemstore run -q --key k -- sh job.sh <fifo`
+	s := newSandbox(t)
+	s.write("job.sh", "wc -l; echo charge >>ledger")
+	assert.Equal(t, "200000\n", s.bash(`mkfifo fifo; seq 200000 >fifo & `+run+` && wait $!`).exits(0))
+
+	fifo, err := unix.Open(s.path("fifo"), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	require.NoError(t, err)
+	writer := os.NewFile(uintptr(fifo), "fifo")
+	defer writer.Close()
+	_, err = unix.FcntlInt(writer.Fd(), unix.F_SETPIPE_SZ, size)
+	require.NoError(t, err)
+	_, err = writer.Write(make([]byte, size))
+	require.NoError(t, err)
+
+	// The shell stays, or we would be the replay's parent, and it would leave the pipe to us.
+	start := time.Now()
+	assert.Equal(t, "200000\n", s.bash(run+`; exit $?`).exits(0))
+	assert.GreaterOrEqual(t, time.Since(start), time.Second, "it did not wait for more")
+	unread, err := unix.IoctlGetInt(fifo, unix.TIOCINQ)
+	require.NoError(t, err)
+	assert.Zero(t, unread)
+	assert.Equal(t, "charge\n", s.read("ledger"))
 }
 
 func TestAReplayDoesNotWaitForAnIdlePipe(t *testing.T) {
