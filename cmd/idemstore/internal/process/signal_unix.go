@@ -32,7 +32,7 @@ func Die(sig syscall.Signal) {
 		return
 	}
 	if err := syscall.Kill(os.Getpid(), sig); err == nil {
-		time.Sleep(time.Second) // Another thread may be the one to take the signal.
+		time.Sleep(10 * time.Second) // Another thread may be the one to take the signal, and may be held up.
 	}
 }
 

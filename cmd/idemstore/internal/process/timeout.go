@@ -35,7 +35,8 @@ func enforceTimeout(spec Spec, command *child, m *mark) bool {
 	for deadline := time.Now().Add(timeToCleanUp); processes.isAlive() && time.Now().Before(deadline); {
 		time.Sleep(familyPoll)
 	}
-	for deadline := time.Now().Add(timeToDie); processes.isAlive() && time.Now().Before(deadline); {
+	// Not by the clock, which could run out before the first kill while we are suspended or /proc is slow.
+	for waited := time.Duration(0); processes.isAlive() && waited < timeToDie; waited += familyPoll {
 		processes.kill()
 		time.Sleep(familyPoll)
 	}
