@@ -35,18 +35,18 @@ func guardBackend(store *idemstore.Store, backend *url.URL) http.Handler {
 	return idemhttp.Middleware(store, accountOf, &idemhttp.Options{StripKey: true})(proxy)
 }
 
-func startBackend(t *testing.T, handler http.HandlerFunc) (*httptest.Server, *url.URL) {
+func startBackend(t *testing.T, handler http.HandlerFunc) *url.URL {
 	backend := httptest.NewServer(handler)
 	t.Cleanup(backend.Close)
 	address, err := url.Parse(backend.URL)
 	require.NoError(t, err)
-	return backend, address
+	return address
 }
 
 func TestBackendDropsTheConnectionAfterCharging(t *testing.T) {
 	for _, header := range []string{httpcases.KeyHeader, "X-Idempotency-Key"} {
 		s := httpcases.NewShop(t)
-		_, address := startBackend(t, func(_ http.ResponseWriter, r *http.Request) {
+		address := startBackend(t, func(_ http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
 				s.Charge()
 				panic(http.ErrAbortHandler)
@@ -64,14 +64,21 @@ func TestBackendDropsTheConnectionAfterCharging(t *testing.T) {
 	}
 }
 
+// refusingAddress returns the near end of an open connection. Nothing listens there, and unlike a
+// closed server's port it cannot be given to the next server that starts.
+func refusingAddress(t *testing.T) *url.URL {
+	conn, err := net.Dial("tcp", startBackend(t, nil).Host)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, conn.Close()) })
+	return &url.URL{Scheme: "http", Host: conn.LocalAddr().String()}
+}
+
 func TestBackendIsDown(t *testing.T) {
 	s := httpcases.NewShop(t)
-	backend, address := startBackend(t, nil)
-	backend.Close()
-	s.Serve(guardBackend(s.Store, address))
+	s.Serve(guardBackend(s.Store, refusingAddress(t)))
 	assert.Equal(t, http.StatusBadGateway, s.Pay().Status)
 
-	_, address = startBackend(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, s.Charge()) })
+	address := startBackend(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, s.Charge()) })
 	s.Serve(guardBackend(s.Store, address))
 	httpcases.AssertReplay(t, s.Pay(), s.Pay())
 	s.AssertCharges(1)
@@ -79,7 +86,7 @@ func TestBackendIsDown(t *testing.T) {
 
 func TestExpectDoesNotCostAProxiedResponseItsOuterHeaders(t *testing.T) {
 	s := httpcases.NewShop(t)
-	_, address := startBackend(t, func(w http.ResponseWriter, r *http.Request) {
+	address := startBackend(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		_, _ = io.WriteString(w, s.Charge())
 	})
