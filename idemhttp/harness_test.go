@@ -21,6 +21,7 @@ import (
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -45,9 +46,10 @@ func account(r *http.Request) string { return r.Header.Get("Account") }
 type protocol string
 
 const (
-	http1  protocol = "HTTP/1.1"
-	http2  protocol = "HTTP/2.0"
-	direct protocol = "direct" // a function call, which works in a synctest bubble
+	http1    protocol = "HTTP/1.1"
+	http2    protocol = "HTTP/2.0"
+	direct   protocol = "direct"    // a function call, which works in a synctest bubble
+	inMemory protocol = "in memory" // HTTP/1.1 without a socket, which works there too
 )
 
 func overBothProtocols(t *testing.T, test func(*testing.T, protocol)) {
@@ -106,9 +108,13 @@ func (c setup) start(t *testing.T, proto protocol) *service {
 		c.server(s.server.Config)
 	}
 	s.server.EnableHTTP2 = proto == http2
-	if proto == http2 {
+	switch proto {
+	case http2:
 		s.server.StartTLS()
-	} else {
+	case inMemory:
+		s.proto = http1
+		httpcases.StartInMemory(s.server)
+	default:
 		s.server.Start()
 	}
 	s.server.Client().Transport.(*http.Transport).DisableCompression = true

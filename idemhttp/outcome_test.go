@@ -198,49 +198,51 @@ func TestPanicWithResumeRunsOncePerCall(t *testing.T) {
 		"TimeoutHandler": func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Hour, "") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := newGate(t)
-			var attempts, charges atomic.Int64
-			panics := make(chan any, 2*idle)
-			s := setup{
-				opts: idemhttp.Options{Resume: true},
-				outer: func(next http.Handler) http.Handler {
-					return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-						defer func() {
-							if v := recover(); v != nil {
-								panics <- v
-								panic(http.ErrAbortHandler)
-							}
-						}()
-						wrap(next).ServeHTTP(w, r)
-					})
-				},
-				handler: func(w http.ResponseWriter, r *http.Request) {
-					if r.Method == http.MethodGet {
-						g.pass()
-						return
-					}
-					attempts.Add(1)
-					step(t, r, "charge", &charges)
-					answerAsAsked(w, r)
-				},
-			}.start(t, http1)
-			s.server.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = idle
-			var warming []<-chan reply
-			for range idle {
-				warming = append(warming, s.background(s.request(http.MethodGet, "/", "")))
-				<-g.reached
-			}
-			g.open()
-			for _, done := range warming {
-				<-done
-			}
+			synctest.Test(t, func(t *testing.T) {
+				g := newGate(t)
+				var attempts, charges atomic.Int64
+				panics := make(chan any, 2*idle)
+				s := setup{
+					opts: idemhttp.Options{Resume: true},
+					outer: func(next http.Handler) http.Handler {
+						return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+							defer func() {
+								if v := recover(); v != nil {
+									panics <- v
+									panic(http.ErrAbortHandler)
+								}
+							}()
+							wrap(next).ServeHTTP(w, r)
+						})
+					},
+					handler: func(w http.ResponseWriter, r *http.Request) {
+						if r.Method == http.MethodGet {
+							g.pass()
+							return
+						}
+						attempts.Add(1)
+						step(t, r, "charge", &charges)
+						answerAsAsked(w, r)
+					},
+				}.start(t, inMemory)
+				s.server.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = idle
+				var warming []<-chan reply
+				for range idle {
+					warming = append(warming, s.background(s.request(http.MethodGet, "/", "")))
+					<-g.reached
+				}
+				g.open()
+				for _, done := range warming {
+					<-done
+				}
 
-			send := func(status string) reply { return s.do(s.request(http.MethodPost, "/", "", "Status", status)) }
-			assertProblem(t, send("0"), http.StatusInternalServerError, "outcome-unknown")
-			assert.Equal(t, "invalid WriteHeader code 0", <-panics)
-			assert.EqualValues(t, 1, attempts.Load())
-			assert.Equal(t, http.StatusCreated, send("201").status)
-			assert.EqualValues(t, 1, charges.Load())
+				send := func(status string) reply { return s.do(s.request(http.MethodPost, "/", "", "Status", status)) }
+				assertProblem(t, send("0"), http.StatusInternalServerError, "outcome-unknown")
+				assert.Equal(t, "invalid WriteHeader code 0", <-panics)
+				assert.EqualValues(t, 1, attempts.Load())
+				assert.Equal(t, http.StatusCreated, send("201").status)
+				assert.EqualValues(t, 1, charges.Load())
+			})
 		})
 	}
 }

@@ -9,17 +9,19 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idemstore/idemstore/idemhttp"
+	"github.com/idemstore/idemstore/internal/httpcases"
 )
 
 // dial opens a connection and sends the head of a request on it.
 func (s *service) dial(fields ...string) (net.Conn, *bufio.Reader) {
-	conn, err := net.Dial("tcp", s.server.Listener.Addr().String())
+	conn, err := httpcases.Dial(s.server)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: shop\r\nAccount: acme\r\n%s\r\n\r\n", strings.Join(fields, "\r\n"))
@@ -37,31 +39,35 @@ func readReply(t *testing.T, from *bufio.Reader) reply {
 
 // The client sends all of a body that no socket buffer holds, and only then reads.
 func TestRefusalReachesAClientThatKeepsSending(t *testing.T) {
-	body := make([]byte, 16<<20)
-	s := setup{}.start(t, http1)
-	for _, field := range []string{"Connection: close", "Expect: 100-continue", "Connection: keep-alive"} {
-		for key, status := range map[string]int{theKey: http.StatusRequestEntityTooLarge, `"`: http.StatusBadRequest} {
-			conn, replies := s.dial(field, keyHeader+": "+key, "Content-Length: "+strconv.Itoa(len(body)))
-			_, err := conn.Write(body)
-			require.NoError(t, err, field)
-			assert.Equal(t, status, readReply(t, replies).status, field)
+	synctest.Test(t, func(t *testing.T) {
+		body := make([]byte, 16<<20)
+		s := setup{}.start(t, inMemory)
+		for _, field := range []string{"Connection: close", "Expect: 100-continue", "Connection: keep-alive"} {
+			for key, status := range map[string]int{theKey: http.StatusRequestEntityTooLarge, `"`: http.StatusBadRequest} {
+				conn, replies := s.dial(field, keyHeader+": "+key, "Content-Length: "+strconv.Itoa(len(body)))
+				_, err := conn.Write(body)
+				require.NoError(t, err, field)
+				assert.Equal(t, status, readReply(t, replies).status, field)
+			}
 		}
-	}
-	conn, replies := s.dial("Connection: close", keyHeader+": k", "Transfer-Encoding: chunked")
-	_, err := fmt.Fprintf(conn, "%x\r\n%s\r\n0\r\n\r\n", len(body), body)
-	require.NoError(t, err)
-	assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
-	s.assertNothingClaimed()
+		conn, replies := s.dial("Connection: close", keyHeader+": k", "Transfer-Encoding: chunked")
+		_, err := fmt.Fprintf(conn, "%x\r\n%s\r\n0\r\n\r\n", len(body), body)
+		require.NoError(t, err)
+		assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
+		s.assertNothingClaimed()
+	})
 }
 
 func TestRefusalBehindTimeoutHandler(t *testing.T) {
-	s := setup{outer: func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Minute, "") }}.start(t, http1)
-	for field, sent := range map[string]int{"Connection: close": 16 << 20, "Connection: keep-alive": 10, "Expect: 100-continue": 0} {
-		conn, replies := s.dial(field, keyHeader+": k", "Content-Length: "+strconv.Itoa(16<<20))
-		_, err := conn.Write(make([]byte, sent))
-		require.NoError(t, err, field)
-		assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
-	}
+	synctest.Test(t, func(t *testing.T) {
+		s := setup{outer: func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Minute, "") }}.start(t, inMemory)
+		for field, sent := range map[string]int{"Connection: close": 16 << 20, "Connection: keep-alive": 10, "Expect: 100-continue": 0} {
+			conn, replies := s.dial(field, keyHeader+": k", "Content-Length: "+strconv.Itoa(16<<20))
+			_, err := conn.Write(make([]byte, sent))
+			require.NoError(t, err, field)
+			assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
+		}
+	})
 }
 
 func TestRefusedClientIsNotInvitedToUpload(t *testing.T) {
@@ -74,12 +80,14 @@ func TestRefusedClientIsNotInvitedToUpload(t *testing.T) {
 }
 
 func TestConnectionOutlivesASmallRefusal(t *testing.T) {
-	s := setup{}.start(t, http1)
-	conn, replies := s.dial(keyHeader+`: "`, "Content-Length: 3")
-	fmt.Fprint(conn, "tea")
-	assertProblem(t, readReply(t, replies), http.StatusBadRequest, "key-invalid")
-	require.NoError(t, s.order().Write(conn))
-	assert.Equal(t, "run 1: tea", readReply(t, replies).body)
+	synctest.Test(t, func(t *testing.T) {
+		s := setup{}.start(t, inMemory)
+		conn, replies := s.dial(keyHeader+`: "`, "Content-Length: 3")
+		fmt.Fprint(conn, "tea")
+		assertProblem(t, readReply(t, replies), http.StatusBadRequest, "key-invalid")
+		require.NoError(t, s.order().Write(conn))
+		assert.Equal(t, "run 1: tea", readReply(t, replies).body)
+	})
 }
 
 func TestBodyThatStalls(t *testing.T) {

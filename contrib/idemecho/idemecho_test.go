@@ -102,14 +102,15 @@ func TestAnswerIsAsWithoutAKey(t *testing.T) {
 	for setupName, setup := range setups {
 		for handlerName, handler := range handlers {
 			t.Run(setupName+"/"+handlerName, func(t *testing.T) {
-				s := httpcases.NewShop(t)
-				e := newEcho(s.Store, nil, func(c echo.Context) error { s.Charge(); return handler(c) })
-				setup(e)
-				s.Serve(e)
-				want, first := s.PayWithoutKey(), s.Pay()
-				httpcases.AssertSame(t, want, first)
-				httpcases.AssertReplay(t, first, s.Pay())
-				s.AssertCharges(2)
+				httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+					e := newEcho(s.Store, nil, func(c echo.Context) error { s.Charge(); return handler(c) })
+					setup(e)
+					s.Serve(e)
+					want, first := s.PayWithoutKey(), s.Pay()
+					httpcases.AssertSame(t, want, first)
+					httpcases.AssertReplay(t, first, s.Pay())
+					s.AssertCharges(2)
+				})
 			})
 		}
 	}
@@ -138,16 +139,16 @@ func TestLateErrorIsStoredInOneCommit(t *testing.T) {
 }
 
 func TestContextTimeoutsAnswerIsSentButNotStored(t *testing.T) {
-	t.Parallel()
-	s := httpcases.NewShop(t)
-	s.Serve(newEcho(s.Store, nil, func(c echo.Context) error {
-		s.Charge()
-		<-c.Request().Context().Done()
-		return c.Request().Context().Err()
-	}, middleware.ContextTimeout(httpcases.Timeout)))
-	assert.Equal(t, http.StatusServiceUnavailable, s.Pay().Status)
-	httpcases.AssertUnknown(t, s.Pay())
-	s.AssertCharges(1)
+	httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+		s.Serve(newEcho(s.Store, nil, func(c echo.Context) error {
+			s.Charge()
+			<-c.Request().Context().Done()
+			return c.Request().Context().Err()
+		}, middleware.ContextTimeout(httpcases.Timeout)))
+		assert.Equal(t, http.StatusServiceUnavailable, s.Pay().Status)
+		httpcases.AssertUnknown(t, s.Pay())
+		s.AssertCharges(1)
+	})
 }
 
 func TestErrorThatIsNeverRenderedLeavesTheOutcomeUnknown(t *testing.T) {

@@ -141,14 +141,15 @@ func TestAnswerIsAsWithoutAKey(t *testing.T) {
 				continue // even without a key, gin-contrib/gzip sends a plain body labelled gzip
 			}
 			t.Run(outerName+"/"+handlerName, func(t *testing.T) {
-				s := httpcases.NewShop(t)
-				s.Serve(newEngine(s.Store, nil, func(c *gin.Context) { s.Charge(); handler(c) }, outer...))
-				s.Server.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-				want, first, again := s.PayWithoutKey(), s.Pay(), s.Pay()
-				httpcases.AssertSame(t, want, first)
-				httpcases.AssertReplay(t, first, again)
-				assert.Equal(t, want.Header["Location"], again.Header["Location"])
-				s.AssertCharges(2)
+				httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+					s.Serve(newEngine(s.Store, nil, func(c *gin.Context) { s.Charge(); handler(c) }, outer...))
+					s.Server.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+					want, first, again := s.PayWithoutKey(), s.Pay(), s.Pay()
+					httpcases.AssertSame(t, want, first)
+					httpcases.AssertReplay(t, first, again)
+					assert.Equal(t, want.Header["Location"], again.Header["Location"])
+					s.AssertCharges(2)
+				})
 			})
 		}
 	}
@@ -241,15 +242,16 @@ func answerDeadline(c *gin.Context) {
 }
 
 func TestOuterAnswerToADeadlineIsSentButNotStored(t *testing.T) {
-	s := httpcases.NewShop(t)
-	s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
-		s.Charge()
-		<-c.Request.Context().Done()
-		_ = c.Error(c.Request.Context().Err())
-	}, answerDeadline))
-	assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
-	httpcases.AssertUnknown(t, s.Pay())
-	s.AssertCharges(1)
+	httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+		s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
+			s.Charge()
+			<-c.Request.Context().Done()
+			_ = c.Error(c.Request.Context().Err())
+		}, answerDeadline))
+		assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
+		httpcases.AssertUnknown(t, s.Pay())
+		s.AssertCharges(1)
+	})
 }
 
 func TestOuterTimeoutDoesNotFreeTheKeyOfWorkThatRanLate(t *testing.T) {
@@ -258,15 +260,16 @@ func TestOuterTimeoutDoesNotFreeTheKeyOfWorkThatRanLate(t *testing.T) {
 		"error":  func(c *gin.Context) { _ = c.Error(errors.New("the gateway did not reply")) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := httpcases.NewShop(t)
-			s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
-				s.Charge()
-				<-c.Request.Context().Done()
-				answer(c)
-			}, answerDeadline))
-			assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
-			httpcases.AssertUnknown(t, s.Pay())
-			s.AssertCharges(1)
+			httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+				s.Serve(newEngine(s.Store, nil, func(c *gin.Context) {
+					s.Charge()
+					<-c.Request.Context().Done()
+					answer(c)
+				}, answerDeadline))
+				assert.Equal(t, http.StatusRequestTimeout, s.Pay().Status)
+				httpcases.AssertUnknown(t, s.Pay())
+				s.AssertCharges(1)
+			})
 		})
 	}
 }

@@ -50,14 +50,15 @@ func TestEchoErrorPageInManyWrites(t *testing.T) {
 }
 
 func TestChiTimeout(t *testing.T) {
-	s := httpcases.NewShop(t)
-	s.Serve(chimiddleware.Timeout(httpcases.Timeout)(guardOf(s, nil)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		s.Charge()
-		<-r.Context().Done()
-	}))))
-	assert.Equal(t, http.StatusGatewayTimeout, s.Pay().Status)
-	httpcases.AssertUnknown(t, s.Pay())
-	s.AssertCharges(1)
+	httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+		s.Serve(chimiddleware.Timeout(httpcases.Timeout)(guardOf(s, nil)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			s.Charge()
+			<-r.Context().Done()
+		}))))
+		assert.Equal(t, http.StatusGatewayTimeout, s.Pay().Status)
+		httpcases.AssertUnknown(t, s.Pay())
+		s.AssertCharges(1)
+	})
 }
 
 // ContextTimeout cancels the request's context before echo renders the error.
@@ -194,7 +195,7 @@ func TestEchoSilenceUnderAConnectionsDeadlineIsStored(t *testing.T) {
 	assert.Eventually(t, func() bool {
 		record, _ := store.Get(t.Context(), idemhttp.StoreKey(httpcases.Account, httpcases.Key))
 		return record.State == idemstore.Completed
-	}, 10*time.Second, 10*time.Millisecond)
+	}, time.Minute, 10*time.Millisecond)
 }
 
 func TestSlowEchoErrorBehindContextTimeoutIsNoSuccess(t *testing.T) {

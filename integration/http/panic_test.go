@@ -36,17 +36,18 @@ func TestPanicWithResumeBehindAWriterThatCannotFlush(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := httpcases.NewShop(t)
-			s.Serve(wrap(guardOf(s, &idemhttp.Options{Resume: true})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if claim := idemhttp.ClaimFrom(r.Context()); claim != nil && !claim.Resumed() {
-					panic(s.Charge())
-				}
-				w.WriteHeader(http.StatusCreated)
-			}))))
-			s.PayWithoutKey() // leaves an idle connection, on which the transport would resend
-			httpcases.AssertUnknown(t, s.Pay())
-			assert.Equal(t, http.StatusCreated, s.Pay().Status)
-			s.AssertCharges(1)
+			httpcases.Simulate(t, func(t *testing.T, s *httpcases.Shop) {
+				s.Serve(wrap(guardOf(s, &idemhttp.Options{Resume: true})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if claim := idemhttp.ClaimFrom(r.Context()); claim != nil && !claim.Resumed() {
+						panic(s.Charge())
+					}
+					w.WriteHeader(http.StatusCreated)
+				}))))
+				s.PayWithoutKey() // leaves an idle connection, on which the transport would resend
+				httpcases.AssertUnknown(t, s.Pay())
+				assert.Equal(t, http.StatusCreated, s.Pay().Status)
+				s.AssertCharges(1)
+			})
 		})
 	}
 }

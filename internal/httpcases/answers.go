@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -145,7 +144,7 @@ func ownErrorFormat(t *testing.T, s trial) {
 // The client sends all of a body that no socket buffer holds, and only then reads.
 func refusalArrives(t *testing.T, s trial) {
 	s.Serve(s.mount(nil, s.charging(http.StatusCreated)))
-	conn, err := net.Dial("tcp", s.Server.Listener.Addr().String())
+	conn, err := Dial(s.Server)
 	require.NoError(t, err)
 	defer conn.Close()
 	r := s.Request("/pay", strings.Repeat("x", 12<<20))

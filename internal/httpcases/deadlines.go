@@ -13,7 +13,7 @@ import (
 	"github.com/idemstore/idemstore/idemhttp"
 )
 
-// Timeout is long enough for a loaded machine to make a claim first.
+// Timeout is a request's deadline. Use it under [Simulate], where it cannot pass before the claim is made.
 const Timeout = 3 * time.Second
 
 // withDeadline sends status once next has returned after the deadline, or nothing if status is 0.

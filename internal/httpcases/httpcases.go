@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"testing"
 
 	"github.com/idemstore/idemstore"
@@ -54,16 +53,11 @@ var cases = map[string]func(*testing.T, trial){
 	"another body":       anotherBody,
 	"key is hidden":      keyIsHidden,
 	"own error format":   ownErrorFormat,
-	"refusal arrives":    refusalArrives,
 	"large upload":       largeUpload,
 	"note":               note,
 
-	"outer answers deadline":  outerAnswersDeadline,
-	"nobody answers deadline": nobodyAnswersDeadline,
-	"TimeoutHandler":          timeoutHandler,
-	"late answer":             lateAnswer,
-	"stopping":                stopping,
-	"store shuts down":        storeShutsDown,
+	"stopping":         stopping,
+	"store shuts down": storeShutsDown,
 
 	"step times out":     afterStep(context.DeadlineExceeded, http.StatusBadGateway, idemstore.Interrupted),
 	"step is pending":    afterStep(context.DeadlineExceeded, http.StatusAccepted, idemstore.Completed),
@@ -73,17 +67,27 @@ var cases = map[string]func(*testing.T, trial){
 	"resumed panic":      resumedAfterPanic,
 }
 
-// Run runs every case under router. They run at once, since most of their time goes on deadlines.
+// timedCases depend on a time limit, so they run under Simulate.
+var timedCases = map[string]func(*testing.T, trial){
+	"outer answers deadline":  outerAnswersDeadline,
+	"nobody answers deadline": nobodyAnswersDeadline,
+	"TimeoutHandler":          timeoutHandler,
+	"late answer":             lateAnswer,
+	"refusal arrives":         refusalArrives,
+}
+
+// Run runs every case under router.
 func Run(t *testing.T, router Router) {
-	var running sync.WaitGroup
+	try := func(t *testing.T, s *Shop, test func(*testing.T, trial)) {
+		test(t, trial{s, router})
+		s.AssertCharges(1)
+	}
 	for name, test := range cases {
-		running.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				s := trial{NewShop(t), router}
-				test(t, s)
-				s.AssertCharges(1)
-			})
+		t.Run(name, func(t *testing.T) { try(t, NewShop(t), test) })
+	}
+	for name, test := range timedCases {
+		t.Run(name, func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Shop) { try(t, s, test) })
 		})
 	}
-	running.Wait()
 }

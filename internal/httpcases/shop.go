@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,31 +36,41 @@ type Shop struct {
 	Stop   context.CancelFunc // cancels the server's BaseContext
 
 	t       *testing.T
+	start   func(*httptest.Server)
 	base    context.Context
 	gateway *httptest.Server
 	ledger  atomic.Int64 // the charges that the gateway has made
 }
 
-// NewShop returns a shop that closes when the test ends.
-func NewShop(t *testing.T) *Shop {
+// NewShop returns a shop on loopback that closes when the test ends.
+func NewShop(t *testing.T) *Shop { return newShop(t, (*httptest.Server).Start) }
+
+// Simulate runs test in a synctest bubble, with a shop whose servers are in memory. It is for a test
+// whose outcome depends on a time limit, which a slow machine then cannot reach too early.
+func Simulate(t *testing.T, test func(*testing.T, *Shop)) {
+	synctest.Test(t, func(t *testing.T) { test(t, newShop(t, StartInMemory)) })
+}
+
+func newShop(t *testing.T, start func(*httptest.Server)) *Shop {
 	store, err := idemstore.Open(filepath.Join(t.TempDir(), "idem.db"), nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
-	s := &Shop{t: t, Store: store}
+	s := &Shop{t: t, Store: store, start: start}
 	s.base, s.Stop = context.WithCancel(t.Context())
-	s.gateway = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	s.gateway = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, "receipt ", s.ledger.Add(1))
 	}))
+	start(s.gateway)
 	t.Cleanup(s.gateway.Close)
 	return s
 }
 
-// Serve starts a server on loopback, to which the shop's requests go from now on.
+// Serve starts a server, to which the shop's requests go from now on.
 func (s *Shop) Serve(handler http.Handler) {
 	s.Server = httptest.NewUnstartedServer(handler)
 	s.Server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.Server.Config.BaseContext = func(net.Listener) context.Context { return s.base }
-	s.Server.Start()
+	s.start(s.Server)
 	s.t.Cleanup(s.Server.Close)
 }
 
