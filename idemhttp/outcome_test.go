@@ -102,7 +102,7 @@ func TestStoppingReachesTheHandler(t *testing.T) {
 	for name, outer := range map[string]func(http.Handler) http.Handler{
 		"alone":         nil,
 		"timeout":       func(next http.Handler) http.Handler { return withDeadline(next, time.Hour) },
-		"applied twice": idemhttp.Middleware(openStore(t, nil), func(r *http.Request) string { return r.Host }, nil),
+		"applied twice": idemhttp.Middleware(openStore(t, nil), func(r *http.Request) string { return r.Proto }, nil),
 		"opaque context": func(next http.Handler) http.Handler {
 			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				next.ServeHTTP(w, r.WithContext(opaqueContext{r.Context()}))
