@@ -51,7 +51,7 @@ func makeSpecimen(t *testing.T) string {
 	for _, state := range []idemstore.State{idemstore.InProgress, idemstore.Interrupted, idemstore.Aborted} {
 		inState(t, s, state.String(), state)
 	}
-	fill(t, s, "brief", 100, time.Minute)
+	fillOneByOne(t, s, "brief", 100, time.Minute)
 	for i := range specimenKeys {
 		complete(t, s, fmt.Sprint("key", i), specimenResult(i))
 	}
@@ -327,9 +327,9 @@ func TestInspectionCanFail(t *testing.T) {
 func TestOneBadRecordStopsNothingElse(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, nil)
-	fill(t, s, "before", 300, time.Hour)
+	fillOneByOne(t, s, "before", 300, time.Hour)
 	complete(t, s, "victim", "a result to spoil", idemstore.WithTTL(time.Hour))
-	fill(t, s, "after", 300, time.Hour)
+	fillOneByOne(t, s, "after", 300, time.Hour)
 	require.NoError(t, s.Close())
 	damaged := bytes.ReplaceAll(must(os.ReadFile(path)), []byte("to spoil"), []byte("to spoiL"))
 	require.NoError(t, os.WriteFile(path, damaged, 0o600))
@@ -388,7 +388,7 @@ func countUnreadable(t *testing.T, s *idemstore.Store, prefix string, n int) (un
 func TestADamagedRefAmongTheNewestRecordsHidesNoLaterOne(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
-	fill(t, s, "old", 600, time.Hour)
+	fillOneByOne(t, s, "old", 600, time.Hour)
 	require.NoError(t, s.Close())
 	file := readImage(path)
 	leaf := file.lastLeaf(tableRoot(t, path, "log"))
@@ -410,7 +410,7 @@ func TestADamagedRefAmongTheNewestRecordsHidesNoLaterOne(t *testing.T) {
 func TestADamagedRefDoesNotStopTheSweeper(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
-	fill(t, s, "k", 3000, time.Hour)
+	fillOneByOne(t, s, "k", 3000, time.Hour)
 	require.NoError(t, s.Close())
 	file := readImage(path)
 	leaf := file.child(tableRoot(t, path, "log"), 1)

@@ -159,6 +159,16 @@ func fill(t testing.TB, s *idemstore.Store, prefix string, n int, ttl time.Durat
 	require.Equal(t, n, counts.Done)
 }
 
+// fillOneByOne is fill for tests that damage a chosen page. It is slower, but lays the records
+// out alike in every run, where a batch numbers them as its rounds happen to fall.
+func fillOneByOne(t testing.TB, s *idemstore.Store, prefix string, n int, ttl time.Duration) {
+	t.Helper()
+	for i := range n {
+		key := fmt.Sprint(prefix, i)
+		complete(t, s, key, key, idemstore.WithTTL(ttl))
+	}
+}
+
 // A machine has clocks that move only when the test says so.
 type machine struct {
 	mu   sync.Mutex

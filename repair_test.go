@@ -80,7 +80,7 @@ func TestRepairIgnoresWhatAnUnfinishedCommitLeft(t *testing.T) {
 	other := readImage(path).save(t)
 	for name, n := range map[string]int{path: 280, other: 1500} {
 		s := m.open(t, name, manual())
-		fill(t, s, fmt.Sprint(n, "/"), n, time.Hour)
+		fillOneByOne(t, s, fmt.Sprint(n, "/"), n, time.Hour)
 		require.NoError(t, s.Close())
 	}
 	file, ghost := readImage(path), readImage(other)
@@ -102,6 +102,9 @@ func TestRepairLetsNoOlderRecordHideALostOne(t *testing.T) {
 	m.pass(time.Hour)
 	must(s.Sweep(bg))
 	fill(t, s, "other", 1000, time.Hour)
+	// A fresh start keeps the key's own entry out of the part of the index that is cleared below.
+	require.NoError(t, s.Close())
+	s = m.open(t, path, manual())
 	// Take a key whose expired record is still in a free page. The last are reused last.
 	expired := regexp.MustCompile(`\x05(k\d{4})\x00`).FindAllSubmatch(readImage(path), -1)
 	require.NotEmpty(t, expired)
@@ -132,7 +135,7 @@ func TestRepairSurvivesAPageThatPointsToItself(t *testing.T) {
 func TestRepairNeedsNoIndexIfItReachesEveryRecord(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
-	fill(t, s, "k", 600, time.Hour)
+	fillOneByOne(t, s, "k", 600, time.Hour)
 	require.NoError(t, s.Close())
 	s = m.open(t, path, manual())
 	path = unfinished(t, path, func() {
@@ -165,7 +168,7 @@ func TestRepairGoesBackOneCommitIfTheRootIsDestroyed(t *testing.T) {
 func TestRepairOfAStoreCutShortReportsItsLossWhateverIsLeft(t *testing.T) {
 	path, m := tempPath(t), &machine{wall: today}
 	s := m.open(t, path, manual())
-	fill(t, s, "k", 500, time.Hour)
+	fillOneByOne(t, s, "k", 500, time.Hour)
 	for range 12 {
 		_, report := repaired(t, m, readImage(path)[:7*pageSize+1000])
 		assert.Less(t, report.Records, 500)
