@@ -124,12 +124,15 @@ func Inherit(path string, like fs.FileInfo, isDir bool) {
 	_ = os.Chmod(path, perm)
 }
 
+// publishLockSuffix names the lock of whoever is making a file, or its lock folder.
+const publishLockSuffix = ".new-lock"
+
 // Publish makes a file appear at path whole or not at all. fill writes it
 // under the temporary name it is given, and syncs it. The file is not published
 // if vacant, which is called under a lock that all publishers take, returns an
 // error. Publish reports false if another process holds that lock.
 func Publish(path string, vacant func() error, fill func(temp string) error) (bool, error) {
-	lock, err := tryDisposable(path + ".new-lock")
+	lock, err := tryDisposable(path + publishLockSuffix)
 	if lock == nil {
 		return false, err
 	}

@@ -47,3 +47,23 @@ func TestCreateSparesAFileThatAppearsMeanwhile(t *testing.T) {
 	})
 	require.ErrorIs(t, err, os.ErrExist)
 }
+
+func TestNobodyPreparesTheLocksWhileTheFileIsBeingChecked(t *testing.T) {
+	store := filepath.Join(t.TempDir(), "store.db")
+	require.NoError(t, os.WriteFile(store, nil, 0o600))
+	first, second := LocksOf(store), LocksOf(store)
+	needless := func() error { return errors.New("checked beside another process") }
+
+	prepared, err := first.TryPrepareIf(func() error {
+		prepared, err := second.TryPrepareIf(needless)
+		assert.False(t, prepared)
+		assert.NoFileExists(t, second.Hold.Path())
+		return err
+	})
+	require.NoError(t, err)
+	require.True(t, prepared)
+
+	prepared, err = second.TryPrepareIf(needless)
+	require.NoError(t, err)
+	assert.True(t, prepared)
+}

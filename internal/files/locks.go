@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -78,6 +79,30 @@ func (l *Locks) Prepare() error {
 		}
 	}
 	return nil
+}
+
+// TryPrepareIf is Prepare, unless check returns an error. It reports false, with no
+// error, if another process is at it.
+//
+// check may lock the store's file. So it runs only while the turn-taking files are
+// missing, and nobody makes them meanwhile: a sharer that had the hold lock would
+// take that lock for the sign of a process that holds the file unshared.
+func (l *Locks) TryPrepareIf(check func() error) (bool, error) {
+	lock, err := tryDisposable(l.store + publishLockSuffix)
+	if err != nil {
+		return false, cmp.Or(check(), err) // the file is the likelier mistake
+	}
+	if lock == nil {
+		return false, nil
+	}
+	defer lock.discard()
+	if _, err := os.Stat(l.Hold.Path()); err != nil {
+		if err := check(); err != nil {
+			return false, err
+		}
+	}
+	err = l.Prepare()
+	return err == nil, err
 }
 
 // Wanted reports whether another process is waiting for the store's file.

@@ -86,10 +86,11 @@ func (t *turns) tryLock(lock *flock.Flock) (bool, error) {
 	if !missing {
 		return ok, err
 	}
-	if _, err := t.file.TryValidate(); err != nil {
-		return false, err // leave nothing beside a file that is no store
-	}
-	if err := t.locks.Prepare(); err != nil {
+	prepared, err := t.locks.TryPrepareIf(func() error {
+		_, err := t.file.TryValidate() // leave nothing beside a file that is no store
+		return err
+	})
+	if !prepared {
 		return false, err
 	}
 	return lock.TryLock()
