@@ -146,7 +146,7 @@ func (r *rig) countCuts() (n int) {
 type outage struct {
 	*rig
 	mix *mix
-	// fault, if set, decides what happens to a change after its cut.
+	// fault decides what happens to a change after its cut.
 	fault          func(change) syscall.Errno
 	syncs, kills   atomic.Int64
 	writesPerRound int
@@ -174,29 +174,43 @@ func (o *outage) episode(rng *rand.Rand) {
 
 // watch cuts the power at every sync, and kills the process that makes the first
 // one for which fatal is true. The sync then never happens.
+//
+// A process answers a failed sync of the store by writing the forgotten pages again,
+// while its log or a checkpoint may have one more sync under way. That one is spared:
+// a kill or a second failure there would lose the pages, which no store can prevent.
 func (o *outage) watch(processes []*process, fatal func(change) bool) {
 	killed := false
+	var recovering *process
 	o.disk.intercept(func(c change) syscall.Errno {
-		if c.kind.isSync() {
-			if *long {
-				o.cutAt(c, fates...)
-			} else {
-				o.cutAt(c, dropped, pick(o.rng, reordered, torn))
-			}
-			o.syncs.Add(1)
-			for _, p := range processes {
-				if !killed && p.hasThread(c.thread) && fatal(c) {
-					killed = true
-					p.kill()
-					o.kills.Add(1)
-					return syscall.EINTR
-				}
-			}
-		}
-		if o.fault != nil {
+		if !c.kind.isSync() {
 			return o.fault(c)
 		}
-		return 0
+		if *long {
+			o.cutAt(c, fates...)
+		} else {
+			o.cutAt(c, dropped, pick(o.rng, reordered, torn))
+		}
+		o.syncs.Add(1)
+		i := slices.IndexFunc(processes, func(p *process) bool { return p.hasThread(c.thread) })
+		if i < 0 {
+			return o.fault(c)
+		}
+		p := processes[i]
+		if p == recovering && c.name == storeName {
+			recovering = nil
+			return 0
+		}
+		if !killed && fatal(c) {
+			killed = true
+			p.kill()
+			o.kills.Add(1)
+			return syscall.EINTR
+		}
+		errno := o.fault(c)
+		if errno == syscall.EIO && c.name == storeName {
+			recovering = p
+		}
+		return errno
 	})
 }
 
@@ -298,14 +312,25 @@ func newOutage(t *testing.T, shared bool, rng *rand.Rand) *outage {
 	return &outage{
 		// The index folds, and its journal is trimmed, every 256 writes.
 		rig: newRig(t, shared, rng), writesPerRound: sized(20, 160, 400),
-		mix: &mix{excused: []error{errDied, idemstore.ErrClosed}},
+		mix: &mix{excused: []error{errDied, idemstore.ErrClosed}}, fault: healthy,
 	}
 }
 
-// runUntil runs episodes until there have been that many cuts.
-func (o *outage) runUntil(rng *rand.Rand, cuts int) {
+// unmet returns those of the events that no cut has met.
+func (o *outage) unmet(events []event) (unmet []event) {
+	o.disk.paused(func() {
+		unmet = slices.DeleteFunc(slices.Clone(events), func(e event) bool { return o.events[e] > 0 })
+	})
+	return unmet
+}
+
+// runUntil runs episodes until there have been that many cuts, and one in each of the events.
+func (o *outage) runUntil(rng *rand.Rand, cuts int, events ...event) {
 	writes := 0
-	for episode := 0; o.syncs.Load() < int64(cuts); episode++ {
+	for episode := 0; o.syncs.Load() < int64(cuts) || len(o.unmet(events)) > 0; episode++ {
+		if episode >= 10 {
+			require.Empty(o.t, o.unmet(events), "no cut met these events")
+		}
 		o.episode(rng)
 		o.verdict.requireClean(o.t, "episode", episode)
 		writes = max(writes, int(o.ledger.writes.Load()))
@@ -318,12 +343,7 @@ func TestPowerCuts(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, shared bool) {
 		rng := random(1)
-		o := newOutage(t, shared, rng)
-		o.runUntil(rng, sized(1, 500, 3000))
-		o.disk.intercept(nil)
-		for _, e := range []event{appending, wrapping, checkpointing} {
-			require.NotZero(t, o.events[e], "no cut met the event %q", e)
-		}
+		newOutage(t, shared, rng).runUntil(rng, sized(1, 500, 3000), appending, wrapping, checkpointing)
 	})
 }
 
