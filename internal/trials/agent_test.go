@@ -46,6 +46,7 @@ const (
 	opResolve    Op = "Resolve"
 	opSweep      Op = "Sweep"
 	opCompact    Op = "Compact"
+	opCheck      Op = "Check"
 	opBackup     Op = "Backup"
 	opInstall    Op = "install"        // Value as a new, durable file at Path
 	opPayments   Op = "count payments" // that were tried, committed or not
@@ -199,6 +200,8 @@ func (a *Agent) serve(ctx context.Context, q Request, r *Reply) (err error) {
 		_, err = s.Sweep(ctx)
 	case opCompact:
 		err = s.Compact(ctx)
+	case opCheck:
+		err = s.Check(ctx)
 	case opBackup:
 		err = s.Backup(ctx, q.Path)
 	case opInstall:

@@ -155,10 +155,11 @@ func (f *faultTrial) newWreck(rng *rand.Rand) wreck {
 	stop, writes := new(mix).start(rng, 4, clients...), int64(20+rng.IntN(200))
 	await(f.t, "writes", func() bool { return f.ledger.writes.Load() > writes })
 	stop()
-	// This leaves an empty log of the smallest size.
+	claim := f.mustBegin(clients[0], newKey("key/"))
+	// This leaves an empty log of the smallest size, in which an eighth frame starts a
+	// checkpoint. The batch makes two to four, and the other calls one each.
 	require.NoError(f.t, clients[0].call(Request{Op: opCompact}).err())
 	last := clients[len(clients)-1]
-	claim := f.mustBegin(clients[0], newKey("key/"))
 	require.NoError(f.t, claim.step(0))
 	require.NoError(f.t, last.batch([]string{newKey("item/"), newKey("item/")}, "result"))
 	require.NoError(f.t, claim.end(opComplete, "result"))

@@ -251,6 +251,8 @@ func (m *momentTrial) reopenAndWrite() {
 	m.disk.intercept(nil)
 	m.cutNow()
 	if !m.leftOut {
+		// Check waits for a checkpoint under way, which overwrites what the older meta page leads to.
+		m.expect("Check", writer.call(Request{Op: opCheck}).err(), nil)
 		m.damageMetaPages()
 	}
 }
