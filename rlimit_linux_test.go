@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -138,6 +139,9 @@ func TestAStoreOutlivesAFailedRemap(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
+	// The runtime dies if it cannot extend the heap, so that gets its room beforehand.
+	runtime.KeepAlive(make([]byte, 64<<20))
+	runtime.GC()
 	defer leaveAddressSpace(t, 800<<20)() // under a limit, the map starts small
 	s, result := newStore(t, manual()), strings.Repeat("r", 1<<20)
 	write := func(i int) error {
@@ -149,7 +153,7 @@ func TestAStoreOutlivesAFailedRemap(t *testing.T) {
 		require.NoError(t, write(written))
 	}
 
-	// The map is to double from 32 MiB. The heap has the room it needs already.
+	// The map is to double from 32 MiB.
 	restore := leaveAddressSpace(t, 28<<20)
 	err := write(written)
 	for err == nil && written < 100 {
