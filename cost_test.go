@@ -73,7 +73,7 @@ func TestOnlyAClaimLoadsStepValues(t *testing.T) {
 func TestPoppingKeysInOneTransactionIsLinear(t *testing.T) {
 	for name, committed := range map[string]bool{"stored earlier": true, "put by the same transaction": false} {
 		t.Run(name, func(t *testing.T) {
-			requireLinear(t, 250, func(size int) uint64 {
+			requireLinear(t, 1000, func(size int) uint64 {
 				s := newStore(t, manual())
 				push := func(tx *idemstore.Tx) error {
 					for i := range size {

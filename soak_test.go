@@ -33,12 +33,14 @@ func soak(t *testing.T, opts *idemstore.Options, also func(*testing.T)) (early, 
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(t, opts)
 		for slice := range 20 * slices {
-			for _, ttl := range []time.Duration{time.Minute, period / 4, period} {
-				fill(t, s, fmt.Sprint(slice, ttl), perSlice, ttl)
-			}
 			inState(t, s, fmt.Sprint("steps", slice), idemstore.Aborted)
 			also(t)
-			time.Sleep(period / slices)
+			// A fill's number of commits is up to the scheduler. Three at once could be enough
+			// to grow the log, at any point of the run.
+			for _, ttl := range []time.Duration{period, period / 4, time.Minute} {
+				fill(t, s, fmt.Sprint(slice, ttl), perSlice, ttl)
+				time.Sleep(period / slices / 3)
+			}
 			synctest.Wait()
 			if slice+1 == 5*slices || slice+1 == 20*slices {
 				early, late = late, footprint{stats(t, s).FileSize, liveHeap(), int64(runtime.NumGoroutine())}

@@ -289,6 +289,7 @@ func TestGoingBackAMetaPageLosesNothingInSilence(t *testing.T) {
 	path := tempPath(t)
 	db := openDB(t, path)
 	for i := range 3 * minLogBlocks {
+		db.pace.since = db.clock.Mono() // the log counts as busy, however slow the disk
 		require.NoError(t, db.Update(t.Context(), func(tx *Tx) error { return set(db, tx, fmt.Sprint(i), "written") }))
 		require.NoError(t, db.Suspend())
 		for meta := range 2 {
