@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
-
-	"github.com/idemstore/idemstore/internal/layout"
 )
 
 // An image is a store's file, for tests that damage a chosen spot.
@@ -51,19 +49,6 @@ func tableRoot(t *testing.T, path, table string) (root int) {
 	}))
 	require.NotZero(t, root, "table %s has no page of its own", table)
 	return root
-}
-
-// hashOf returns a key's hash as the index of a closed store holds it.
-func hashOf(t *testing.T, path, key string) []byte {
-	t.Helper()
-	db := must(bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true}))
-	defer db.Close()
-	var header layout.Header
-	require.NoError(t, db.View(func(tx *bolt.Tx) (err error) {
-		header, err = layout.ParseHeader(tx.Bucket(layout.MetaTable.Name()).Get([]byte(layout.HeaderKey)))
-		return err
-	}))
-	return layout.Append48(nil, layout.Hash(&layout.Hasher{Seed: header.Seed, Mask: layout.Max48}, key))
 }
 
 // log returns the blocks of the write-ahead log, which follow the first page of its bucket.

@@ -112,13 +112,7 @@ func TestRepairLetsNoOlderRecordHideALostOne(t *testing.T) {
 	complete(t, s, key, "a result to spoil")
 	require.NoError(t, s.Close())
 	file := image(bytes.ReplaceAll(readImage(path), []byte("to spoil"), []byte("to spoiL")))
-	// The key's own slot has to survive, and the store's random seed decides where that is.
-	index := tableRoot(t, path, "index")
-	leaf := file.firstLeaf(index)
-	if bytes.Contains(file.page(leaf), hashOf(t, path, key)) {
-		leaf = file.lastLeaf(index)
-	}
-	clear(file.page(leaf))
+	clear(file.page(file.firstLeaf(tableRoot(t, path, "index"))))
 
 	r, report := repaired(t, m, file)
 	_, _, err := r.Begin(bg, key)
