@@ -248,7 +248,7 @@ func (e *eachCommand) prepare(ctx context.Context, each job.Each, store *idemsto
 		return nil, err
 	}
 	if !e.accept { // That adds no item, so it starts no job.
-		if err := each.RememberIDFields(ctx, store); err != nil {
+		if err := each.RememberScheme(ctx, store); err != nil {
 			return nil, err
 		}
 	}

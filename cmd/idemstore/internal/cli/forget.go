@@ -154,20 +154,20 @@ func (f *forgetCommand) forgetJob(ctx context.Context, store *idemstore.Store) e
 	if err := f.forgetTogether(ctx, store, slices.Values(targets)); err != nil || keys.Period != "" {
 		return err
 	}
-	return f.forgetIDFields(ctx, store, keys.IDFieldsKey())
+	return f.forgetSchemes(ctx, store, keys.SchemeKey())
 }
 
 func (f *forgetCommand) forgetPrefix(ctx context.Context, store *idemstore.Store) error {
-	var idFieldsKeys []string
+	var schemeKeys []string
 	var listErr error
 	err := f.forgetTogether(ctx, store, func(yield func(target) bool) {
 		for record, err := range store.List(ctx, idemstore.Filter{Prefix: f.prefix.String(), State: f.state.State}) {
 			switch {
 			case err != nil:
 				listErr = err
-			case job.IsIDFieldsKey(record.Key):
+			case job.IsSchemeKey(record.Key):
 				if job.CoversJobOf(f.prefix.String(), record.Key) {
-					idFieldsKeys = append(idFieldsKeys, record.Key)
+					schemeKeys = append(schemeKeys, record.Key)
 				}
 			case !yield(target{key: record.Key}):
 				return
@@ -180,12 +180,12 @@ func (f *forgetCommand) forgetPrefix(ctx context.Context, store *idemstore.Store
 	if err != nil {
 		return err
 	}
-	return f.forgetIDFields(ctx, store, idFieldsKeys...)
+	return f.forgetSchemes(ctx, store, schemeKeys...)
 }
 
-// forgetIDFields lets jobs take other id fields. It comes last, and does nothing if items may be left,
-// since those would then be taken for lines.
-func (f *forgetCommand) forgetIDFields(ctx context.Context, store *idemstore.Store, keys ...string) error {
+// forgetSchemes lets jobs take other id fields or periods. It comes last, and does nothing if items may
+// be left, since those would then be taken for lines.
+func (f *forgetCommand) forgetSchemes(ctx context.Context, store *idemstore.Store, keys ...string) error {
 	if f.dryRun || f.state.State != 0 || f.result.InProgress > 0 {
 		return nil
 	}

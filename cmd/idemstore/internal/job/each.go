@@ -25,7 +25,7 @@ var ErrHalted = errors.New("halted")
 const maxHeld = 10_000
 
 // Each is a job of one command for each item of a list. Check comes before Run, Settle and their
-// previews, and RememberIDFields before anything that adds items.
+// previews, and RememberScheme before anything that adds items.
 type Each struct {
 	Keys      ItemKeys
 	Source    Source
@@ -44,23 +44,10 @@ type Each struct {
 
 // Check compares the list with what the store knows of the job, and fails if they can't both be right.
 func (e Each) Check(ctx context.Context, store *idemstore.Store) error {
-	if err := e.Keys.checkIDFields(ctx, store, e.Source.idFields()); err != nil {
+	if err := e.checkScheme(ctx, store); err != nil {
 		return err
 	}
-	if e.Source.idFields() != nil {
-		if err := e.checkUnit(ctx, store); err != nil {
-			return err
-		}
-	}
 	return e.Source.compare(ctx, store, e.Keys)
-}
-
-// RememberIDFields records the id fields of a new job.
-func (e Each) RememberIDFields(ctx context.Context, store *idemstore.Store) error {
-	if e.Source.idFields() == nil || e.Source.length() == 0 {
-		return nil
-	}
-	return e.Keys.rememberIDFields(ctx, store, e.Source.idFields())
 }
 
 func (e Each) identity(it item) Identity {

@@ -43,7 +43,7 @@ func (r *eachRun) try(ctx context.Context, t task) (after task, mayRetry bool) {
 	switch {
 	case err == nil:
 		// The job may have been forgotten while it held no claim, and its rows would then pass for lines.
-		if err := r.RememberIDFields(ctx, r.store); err != nil {
+		if err := r.RememberScheme(ctx, r.store); err != nil {
 			r.stop(err)
 			return r.giveBack(claim, t, errNotStarted), false
 		}

@@ -17,8 +17,8 @@ const (
 	eachDomain = "idemstore-each-1"
 	rowDomain  = "idemstore-row-1"
 
-	// idFieldsSuffix ends the key of a job's id fields. Join never writes it, so no item has that key.
-	idFieldsSuffix = "%id"
+	// schemeSuffix ends the key of a job's scheme. Join never writes it, so no item has that key.
+	schemeSuffix = "%id"
 
 	// runNote tells a claim of `idemstore run` from an item's, where their keys look alike.
 	runNote = "idemstore run"

@@ -36,7 +36,7 @@ func TestIdentitiesArePinned(t *testing.T) {
 		{Identity{NamedPrefix("a/b"), linesFingerprint(lines("@", "gzip", "@"))}, "a%2Fb/", gzip},
 		{Identity{NamedPrefix("a"), linesFingerprint(lines("@", "put", "{}", "@"))}, "a/", "idemstore-each-1/put%2F{}%2F@%2F/@/"},
 		{Identity{ItemKeys{"pay/", "2026-11"}.Key("a,007"), rowFingerprint([]string{"./pay", "a b"})}, "pay/2026-11/a,007/", "idemstore-row-1/.%2Fpay/a%20b/"},
-		{Identity{Key: ItemKeys{"pay/", "2026-11"}.IDFieldsKey()}, "pay/%id", ""},
+		{Identity{Key: ItemKeys{"pay/", "2026-11"}.SchemeKey()}, "pay/%id", ""},
 	} {
 		assert.Equal(t, c.key, c.got.Key)
 		assert.Equal(t, c.fingerprint, string(c.got.Fingerprint))

@@ -20,6 +20,9 @@ type Source interface {
 	// idFields is nil unless the items are rows.
 	idFields() []string
 
+	// hasTwinOfID reports whether a row has a field that is named like an id field, but for case or spaces.
+	hasTwinOfID() (bool, error)
+
 	// compare may read the standing of all the items at once, which spares a call to the store for
 	// each. It fails if the list contradicts what is stored.
 	compare(ctx context.Context, store *idemstore.Store, keys ItemKeys) error

@@ -47,6 +47,8 @@ func (l *Lines) isTyped() bool { return l.list.IsTyped() }
 
 func (*Lines) idFields() []string { return nil }
 
+func (*Lines) hasTwinOfID() (bool, error) { return false, nil }
+
 // compare leaves a pipe alone, whose lines may come long after what is stored now has expired.
 func (l *Lines) compare(ctx context.Context, store *idemstore.Store, keys ItemKeys) error {
 	if l.list.Length == list.UnknownLength || l.list.Length < minLinesToCompare {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
+	"sync"
 
 	"github.com/idemstore/idemstore"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/list"
@@ -16,6 +16,7 @@ type Rows struct {
 	name     string
 	list     rows.List
 	template list.RowTemplate
+	findTwin func() (bool, error) // reads the list through, the first time
 
 	count     int
 	standings []standing  // by line
@@ -30,6 +31,7 @@ func ReadRows(file *list.Copy, format rows.Format, idFields []string, template l
 		template: template,
 		index:    &rows.Index{},
 	}
+	r.findTwin = sync.OnceValues(r.list.HasTwinOfID)
 	for row, err := range r.list.Rows() {
 		if err == nil {
 			err = r.add(row)
@@ -73,10 +75,9 @@ func (*Rows) isTyped() bool { return false }
 
 func (r *Rows) idFields() []string { return r.list.IDFields }
 
+func (r *Rows) hasTwinOfID() (bool, error) { return r.findTwin() }
+
 func (r *Rows) compare(ctx context.Context, store *idemstore.Store, keys ItemKeys) error {
-	if err := r.checkSpelling(ctx, store, keys); err != nil {
-		return err
-	}
 	var first *rows.Alteration
 	for stored, err := range storedItems(ctx, store, keys) {
 		if err != nil {
@@ -109,19 +110,6 @@ func (r *Rows) compare(ctx context.Context, store *idemstore.Store, keys ItemKey
 		return r.refuse(first.Err())
 	}
 	return nil
-}
-
-// checkSpelling refuses id fields that are spelt otherwise than the job's, if they may be other fields.
-func (r *Rows) checkSpelling(ctx context.Context, store *idemstore.Store, keys ItemKeys) error {
-	before, err := keys.IDFields(ctx, store)
-	if err != nil || before == nil || slices.Equal(before, r.list.IDFields) {
-		return err
-	}
-	hasTwin, err := r.list.HasTwinOfID()
-	if err != nil || !hasTwin {
-		return err
-	}
-	return &IDFieldsError{Before: before, Now: r.list.IDFields}
 }
 
 func (r *Rows) items(_ context.Context, warn notef) iter.Seq2[item, error] {

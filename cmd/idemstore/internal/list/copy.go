@@ -56,7 +56,7 @@ func (c *Copy) create() (err error) {
 	return nil
 }
 
-// ReadAt implements [io.ReaderAt], for one goroutine at a time.
+// ReadAt implements [io.ReaderAt], for one goroutine at a time until the list has been read to its end.
 func (c *Copy) ReadAt(p []byte, offset int64) (int, error) {
 	if missing := offset + int64(len(p)) - c.size; missing > 0 && c.unread != nil {
 		n, err := io.CopyN(c.file, c.unread, missing)
