@@ -67,3 +67,17 @@ func TestNobodyPreparesTheLocksWhileTheFileIsBeingChecked(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, prepared)
 }
+
+func TestLocksArePreparedThoughThePublishLockCannotBeOpened(t *testing.T) {
+	store := filepath.Join(t.TempDir(), "store.db")
+	require.NoError(t, os.WriteFile(store, nil, 0o600))
+	// A link to itself stops root too, as permissions would not.
+	require.NoError(t, os.Symlink(store+publishLockSuffix, store+publishLockSuffix))
+	locks := LocksOf(store)
+
+	prepared, err := locks.TryPrepareIf(func() error { return nil })
+
+	require.NoError(t, err)
+	assert.True(t, prepared)
+	assert.FileExists(t, locks.Hold.Path())
+}

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -89,13 +88,13 @@ func (l *Locks) Prepare() error {
 // take that lock for the sign of a process that holds the file unshared.
 func (l *Locks) TryPrepareIf(check func() error) (bool, error) {
 	lock, err := tryDisposable(l.store + publishLockSuffix)
-	if err != nil {
-		return false, cmp.Or(check(), err) // the file is the likelier mistake
-	}
-	if lock == nil {
+	if lock == nil && err == nil {
 		return false, nil
 	}
-	defer lock.discard()
+	// A lock that can't be opened, as in a folder that is not ours, must not keep us from the store.
+	if lock != nil {
+		defer lock.discard()
+	}
 	if _, err := os.Stat(l.Hold.Path()); err != nil {
 		if err := check(); err != nil {
 			return false, err
