@@ -26,7 +26,7 @@ type database struct {
 	claims   *claims
 	forecast forecast
 
-	blocked      chan struct{} // has a value if a write has waited long, or in vain
+	blocked      chan struct{} // has a value if a stalled session may be in the way of a write
 	counting     chan struct{} // full while Stats runs
 	transactions sync.Map      // has a txKey for each function of DoTx that is running
 	timeline     atomic.Pointer[string]

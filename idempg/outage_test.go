@@ -106,34 +106,54 @@ func TestAFaultAtEachRequest(t *testing.T) {
 	}
 }
 
-// It has a database of its own, since any store ends the stalled sessions of all schemas.
 func TestCallsWithShortDeadlinesFreeAKeyThatALostSessionHolds(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
+	t.Run("Begin", func(t *testing.T) {
+		_, store := loseASessionThatHolds(t, "the key")
+		eventually(t, "the key is claimed", func() bool {
+			brief, cancel := context.WithTimeout(bg, 100*time.Millisecond)
+			defer cancel()
+			_, _, err := store.Begin(brief, "the key")
+			return err == nil
+		})
+	})
+	t.Run("DoTx", func(t *testing.T) {
+		at, store := loseASessionThatHolds(t, "the key")
+		eventually(t, "the lost session is ended", func() bool {
+			tx, err := at.admin.Begin(bg)
+			require.NoError(t, err)
+			brief, cancel := context.WithTimeout(bg, 20*time.Millisecond)
+			defer cancel()
+			// Even with the key free, it may not finish in time.
+			_, _, _ = idempg.DoTx(brief, store, tx, "the key", func(context.Context) (int, error) { return 1, nil })
+			_ = tx.Rollback(bg) // The deadline may have closed its connection.
+			return at.number(unfinishedWritesSQL) == 0
+		})
+	})
+}
+
+const unfinishedWritesSQL = `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+	AND backend_xid IS NOT NULL AND wait_event_type = 'Client'`
+
+// loseASessionThatHolds returns another store than the session's. They have a database of their own,
+// since any store ends the stalled sessions of all schemas.
+func loseASessionThatHolds(t *testing.T, key string) (*site, *idemstore.Store) {
 	at := newSite(t).at(pgtest.URL(t))
 	at.admin = newPool(t, at.url)
 	viaProxy, proxy := at.proxied()
 	lost, store := viaProxy.openWithGrace(patience), at.openWithGrace(quickGrace)
 	ctx, cancel := context.WithCancel(bg)
 	defer cancel()
-	rule, _ := onRequest("the key", 1, func() pgtest.Fault {
+	rule, _ := onRequest(key, 1, func() pgtest.Fault {
 		cancel()
 		return pgtest.DropTail
 	})
 	proxy.SetRule(rule)
-	_, _, err := lost.Begin(ctx, "the key")
+	_, _, err := lost.Begin(ctx, key)
 	require.ErrorIs(t, err, context.Canceled)
-	eventually(t, "the lost session is writing", func() bool {
-		return at.number(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-			AND backend_xid IS NOT NULL AND wait_event_type = 'Client'`) > 0
-	})
-
-	eventually(t, "the key is claimed", func() bool {
-		brief, cancel := context.WithTimeout(bg, 100*time.Millisecond)
-		defer cancel()
-		_, _, err := store.Begin(brief, "the key")
-		return err == nil
-	})
+	eventually(t, "the lost session is writing", func() bool { return at.number(unfinishedWritesSQL) > 0 })
+	return at, store
 }
 
 // delayOnce holds back the next request that holds text, until release is called.

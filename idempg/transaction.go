@@ -153,9 +153,7 @@ func (db *database) lockKey(ctx context.Context, tx transaction, key string, may
 		case lockTaken:
 			return nil
 		case lockWithBatch:
-			if backoff.last == maxPause {
-				signal(db.blocked)
-			}
+			signal(db.blocked) // at once, since the caller may not wait long
 			err = backoff.pause(ctx)
 		case lockWithTransaction:
 			if err = mayWait(); err == nil {

@@ -103,8 +103,7 @@ const stalledSQL = `
 		AND pg_has_role(a.usesysid, 'USAGE')
 		AND (a.backend_xid IS NOT NULL OR a.pid IN (SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'advisory'))`
 
-// endStalledSessions looks for them whenever a write has been blocked for long, or
-// until its caller gave up.
+// endStalledSessions looks for them whenever a write may be blocked by one.
 func (db *database) endStalledSessions() {
 	for {
 		select {
