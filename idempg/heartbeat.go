@@ -76,10 +76,9 @@ func (s *session) beat(ctx context.Context, prelude string) error {
 	}
 	for _, result := range results {
 		if result.CommandTag.Insert() && result.CommandTag.RowsAffected() == 0 {
-			if s.db.owner.isCurrent(s.id) { // or another session has been told first
+			if s.db.owner.retire(s.id) { // or another session has been told first
 				s.db.config.Logger.Error("idempg: this store was taken for dead, so its keys in progress are interrupted; it carries on with new ones")
 			}
-			s.db.owner.retire(s.id)
 			return errBuried
 		}
 	}

@@ -49,15 +49,16 @@ func (o *owner) confirm(id uint64, isNew bool, sent time.Time) bool {
 }
 
 // retire gives up id, unless the store has done so already.
-func (o *owner) retire(id uint64) {
+func (o *owner) retire(id uint64) (wasCurrent bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if id == 0 || o.id != id {
-		return
+		return false
 	}
 	o.id = 0
 	o.lapse.Stop()
 	o.endStanding()
+	return true
 }
 
 // confirmedID returns the store's id, and whether new work may start under it.
