@@ -212,6 +212,7 @@ func TestPanicWithResumeRunsOncePerCall(t *testing.T) {
 									panic(http.ErrAbortHandler)
 								}
 							}()
+							time.Sleep(time.Second) // A resend takes time to arrive.
 							wrap(next).ServeHTTP(w, r)
 						})
 					},

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,6 +38,17 @@ func readReply(t *testing.T, from *bufio.Reader) reply {
 	return reply{status: resp.StatusCode, header: resp.Header, body: string(body)}
 }
 
+// uploadSlowly takes nearly as long as a refused client may, in pauses and in all. It is for a synctest bubble.
+func uploadSlowly(conn net.Conn, body []byte) error {
+	for part := range slices.Chunk(body, 6<<20) {
+		time.Sleep(900 * time.Millisecond)
+		if _, err := conn.Write(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // The client sends all of a body that no socket buffer holds, and only then reads.
 func TestRefusalReachesAClientThatKeepsSending(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -45,8 +57,7 @@ func TestRefusalReachesAClientThatKeepsSending(t *testing.T) {
 		for _, field := range []string{"Connection: close", "Expect: 100-continue", "Connection: keep-alive"} {
 			for key, status := range map[string]int{theKey: http.StatusRequestEntityTooLarge, `"`: http.StatusBadRequest} {
 				conn, replies := s.dial(field, keyHeader+": "+key, "Content-Length: "+strconv.Itoa(len(body)))
-				_, err := conn.Write(body)
-				require.NoError(t, err, field)
+				require.NoError(t, uploadSlowly(conn, body), field)
 				assert.Equal(t, status, readReply(t, replies).status, field)
 			}
 		}
@@ -58,13 +69,31 @@ func TestRefusalReachesAClientThatKeepsSending(t *testing.T) {
 	})
 }
 
+func TestRefusalIsNotOvertakenByAReset(t *testing.T) {
+	body := make([]byte, 16<<20)
+	s := setup{}.start(t, http1)
+	for {
+		began := time.Now()
+		conn, replies := s.dial("Connection: close", keyHeader+": k", "Content-Length: "+strconv.Itoa(len(body)))
+		_, err := conn.Write(body)
+		if err == nil {
+			_, err = replies.Peek(1)
+		}
+		if err != nil && time.Since(began) >= time.Second {
+			continue // The machine stalled, and the server was right to give up.
+		}
+		require.NoError(t, err)
+		assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
+		return
+	}
+}
+
 func TestRefusalBehindTimeoutHandler(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := setup{outer: func(next http.Handler) http.Handler { return http.TimeoutHandler(next, time.Minute, "") }}.start(t, inMemory)
 		for field, sent := range map[string]int{"Connection: close": 16 << 20, "Connection: keep-alive": 10, "Expect: 100-continue": 0} {
 			conn, replies := s.dial(field, keyHeader+": k", "Content-Length: "+strconv.Itoa(16<<20))
-			_, err := conn.Write(make([]byte, sent))
-			require.NoError(t, err, field)
+			require.NoError(t, uploadSlowly(conn, make([]byte, sent)), field)
 			assertProblem(t, readReply(t, replies), http.StatusRequestEntityTooLarge, "body-too-large")
 		}
 	})
