@@ -84,8 +84,8 @@ func (l *Locks) Prepare() error {
 // error, if another process is at it.
 //
 // check may lock the store's file. So it runs only while the turn-taking files are
-// missing, and nobody makes them meanwhile: a sharer that had the hold lock would
-// take that lock for the sign of a process that holds the file unshared.
+// missing, and under a lock that keeps others from making them: a sharer that had the
+// hold lock would take check's lock for the sign of a process that holds the file unshared.
 func (l *Locks) TryPrepareIf(check func() error) (bool, error) {
 	lock, err := tryDisposable(l.store + publishLockSuffix)
 	if lock == nil && err == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idemstore/idemstore"
+	"github.com/idemstore/idemstore/cmd/idemstore/internal/job"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/transfer"
 )
@@ -19,6 +20,8 @@ type copied struct {
 	Different      []string `json:"different"`
 	Unreadable     int      `json:"unreadable"`
 	DataLeftBehind bool     `json:"data_left_behind"`
+
+	differentScheme string // the key of one, if a job has another scheme in the target
 }
 
 func (c copied) text(w io.Writer) {
@@ -40,6 +43,10 @@ func (c copied) shortfall() error {
 	case c.Unreadable > 0:
 		return exitf(exitNo, "left out %s that could not be read; the work of those keys can run again on the target",
 			quantity(c.Unreadable, "damaged record"))
+	case c.differentScheme != "":
+		return exitf(exitNo, "the stores differ in %s; %s says that its job has another --id or --per in the target, where the copied rows could run again.\n"+
+			"If that job has done nothing in the target, forget it there with --job NAME --all, and copy again",
+			quantity(len(c.Different), "key"), quote.Key(c.differentScheme))
 	case len(c.Different) > 0:
 		return exitf(exitNo, "the stores differ in %s", quantity(len(c.Different), "key"))
 	}
@@ -86,10 +93,17 @@ func copyStore(ctx context.Context, source *idemstore.Store, to *database) (copi
 		return copied{}, err
 	}
 	return withStore(to, createIfMissing, func(target *idemstore.Store) (copied, error) {
-		different := []string{}
+		result := copied{Different: []string{}}
 		report, err := transfer.Copy(ctx, source, target, func(key string) {
-			different = append(different, quote.KeyArgument(key))
+			result.Different = append(result.Different, quote.KeyArgument(key))
+			if job.IsSchemeKey(key) {
+				result.differentScheme = key
+			}
 		})
-		return copied{report.Copied, report.Same, different, report.Unreadable, report.HasData}, err
+		result.Copied = report.Copied
+		result.Same = report.Same
+		result.Unreadable = report.Unreadable
+		result.DataLeftBehind = report.HasData
+		return result, err
 	})
 }

@@ -54,6 +54,14 @@ func describeID(fields []string) string {
 	return description
 }
 
+// perOf returns the unit of the period with the given name, if there is one.
+func perOf(period string) string {
+	if period == "" {
+		return ""
+	}
+	return UnitOf(period).String()
+}
+
 func describePer(per string) string {
 	if per == "" {
 		return "without --per"
@@ -91,32 +99,49 @@ func (k ItemKeys) storedScheme(ctx context.Context, store *idemstore.Store) (sch
 }
 
 func (e Each) scheme() scheme {
-	s := scheme{IDFields: e.Source.idFields()}
-	if s.isOfRows() && e.Keys.Period != "" {
-		s.Per = UnitOf(e.Keys.Period).String()
+	fields := e.Source.idFields()
+	if fields == nil {
+		return scheme{}
 	}
-	return s
+	return scheme{IDFields: fields, Per: perOf(e.Keys.Period)}
 }
 
 // checkScheme fails unless the job is new or has had the same scheme.
 func (e Each) checkScheme(ctx context.Context, store *idemstore.Store) error {
+	if e.scheme().isOfRows() {
+		return e.checkSchemeOfRows(ctx, store)
+	}
 	before, err := e.Keys.storedScheme(ctx, store)
 	if err != nil {
 		return err
 	}
-	if before.isOfRows() || !e.scheme().isOfRows() {
-		return e.refuseChange(before)
-	}
-	hasItems, err := e.Keys.hasItems(ctx, store)
-	if !hasItems {
-		return err
-	}
-	// The item may be a row of another process that has just started the job.
-	before, err = e.Keys.storedScheme(ctx, store)
+	return e.refuseChange(before)
+}
+
+func (e Each) checkSchemeOfRows(ctx context.Context, store *idemstore.Store) error {
+	// The item is read first, since another process that starts the job writes its scheme first.
+	first, hasItems, err := e.Keys.firstItem(ctx, store)
 	if err != nil {
 		return err
 	}
-	return e.refuseChange(before)
+	before, err := e.Keys.storedScheme(ctx, store)
+	if err != nil {
+		return err
+	}
+	if !hasItems && !before.isOfRows() {
+		return nil
+	}
+	if err := e.refuseChange(before); err != nil {
+		if hasItems {
+			return err
+		}
+		return fmt.Errorf("%w.\nThe job has no items now, so forget --job NAME --all would let it start afresh", err)
+	}
+	if !hasItems {
+		return nil
+	}
+	// The item may have been copied from a store in which the job had other periods.
+	return e.refuseChange(scheme{IDFields: before.IDFields, Per: perOf(first.Period)})
 }
 
 // RememberScheme records the scheme of a new job of rows. Of processes that race with different ones, one wins.
