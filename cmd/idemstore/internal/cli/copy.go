@@ -20,8 +20,6 @@ type copied struct {
 	Different      []string `json:"different"`
 	Unreadable     int      `json:"unreadable"`
 	DataLeftBehind bool     `json:"data_left_behind"`
-
-	differentScheme string // the key of one, if a job has another scheme in the target
 }
 
 func (c copied) text(w io.Writer) {
@@ -43,10 +41,6 @@ func (c copied) shortfall() error {
 	case c.Unreadable > 0:
 		return exitf(exitNo, "left out %s that could not be read; the work of those keys can run again on the target",
 			quantity(c.Unreadable, "damaged record"))
-	case c.differentScheme != "":
-		return exitf(exitNo, "the stores differ in %s; %s says that its job has another --id or --per in the target, where the copied rows could run again.\n"+
-			"If that job has done nothing in the target, forget it there with --job NAME --all, and copy again",
-			quantity(len(c.Different), "key"), quote.Key(c.differentScheme))
 	case len(c.Different) > 0:
 		return exitf(exitNo, "the stores differ in %s", quantity(len(c.Different), "key"))
 	}
@@ -62,7 +56,8 @@ it is missing. Records keep their state, result, steps, fingerprint, note and
 the time they have left. Stop all that uses the store first.
 
 A record that TO has already is never replaced, so it is safe to run this again.
-The exit status is 1 if any of those differ, and 75 if a key is in progress.`,
+The exit status is 1 if any of those differ, and 75 if a key is in progress.
+Nothing is copied if a job of rows has another --id or --per in the other store.`,
 		Example: "  idemstore copy --db jobs.db postgres://cron@db.example.com/jobs",
 		Args:    newFileArgument,
 	}, func(cmd *cobra.Command, args []string) (answer, error) {
@@ -93,12 +88,12 @@ func copyStore(ctx context.Context, source *idemstore.Store, to *database) (copi
 		return copied{}, err
 	}
 	return withStore(to, createIfMissing, func(target *idemstore.Store) (copied, error) {
+		if err := job.RequireSameSchemes(ctx, source, target); err != nil {
+			return copied{}, err
+		}
 		result := copied{Different: []string{}}
 		report, err := transfer.Copy(ctx, source, target, func(key string) {
 			result.Different = append(result.Different, quote.KeyArgument(key))
-			if job.IsSchemeKey(key) {
-				result.differentScheme = key
-			}
 		})
 		result.Copied = report.Copied
 		result.Same = report.Same

@@ -99,14 +99,14 @@ func (k ItemKeys) List(ctx context.Context, store *idemstore.Store, state idemst
 	}
 }
 
-// firstItem returns the first readable item of the job, in any period.
-func (k ItemKeys) firstItem(ctx context.Context, store *idemstore.Store) (item StoredItem, found bool, err error) {
-	for item, err := range (ItemKeys{Job: k.Job}).List(ctx, store, 0) {
+// hasItems reports whether the job has a readable item, in any period.
+func (k ItemKeys) hasItems(ctx context.Context, store *idemstore.Store) (bool, error) {
+	for _, err := range (ItemKeys{Job: k.Job}).List(ctx, store, 0) {
 		if !errors.Is(err, idemstore.ErrCorrupt) {
-			return item, err == nil, err
+			return err == nil, err
 		}
 	}
-	return StoredItem{}, false, nil
+	return false, nil
 }
 
 // ResolvedResult returns the result with which to mark a record as done. That is none, unless its note

@@ -108,40 +108,39 @@ func (e Each) scheme() scheme {
 
 // checkScheme fails unless the job is new or has had the same scheme.
 func (e Each) checkScheme(ctx context.Context, store *idemstore.Store) error {
-	if e.scheme().isOfRows() {
-		return e.checkSchemeOfRows(ctx, store)
+	before, err := e.Keys.storedScheme(ctx, store)
+	if err != nil {
+		return err
 	}
+	if e.scheme().isOfRows() && !before.isOfRows() {
+		return e.refuseJobOfLines(ctx, store)
+	}
+	refusal := e.refuseChange(before)
+	if refusal == nil {
+		return nil
+	}
+	hasItems, err := e.Keys.hasItems(ctx, store)
+	if err != nil {
+		return err
+	}
+	if hasItems {
+		return refusal
+	}
+	return fmt.Errorf("%w.\nThe job has no items now, so forget --job NAME --all would let it start afresh", refusal)
+}
+
+// refuseJobOfLines fails if a job that was found without a scheme has lines.
+func (e Each) refuseJobOfLines(ctx context.Context, store *idemstore.Store) error {
+	hasItems, err := e.Keys.hasItems(ctx, store)
+	if !hasItems {
+		return err
+	}
+	// The item may be a row of another process that has just started the job.
 	before, err := e.Keys.storedScheme(ctx, store)
 	if err != nil {
 		return err
 	}
 	return e.refuseChange(before)
-}
-
-func (e Each) checkSchemeOfRows(ctx context.Context, store *idemstore.Store) error {
-	// The item is read first, since another process that starts the job writes its scheme first.
-	first, hasItems, err := e.Keys.firstItem(ctx, store)
-	if err != nil {
-		return err
-	}
-	before, err := e.Keys.storedScheme(ctx, store)
-	if err != nil {
-		return err
-	}
-	if !hasItems && !before.isOfRows() {
-		return nil
-	}
-	if err := e.refuseChange(before); err != nil {
-		if hasItems {
-			return err
-		}
-		return fmt.Errorf("%w.\nThe job has no items now, so forget --job NAME --all would let it start afresh", err)
-	}
-	if !hasItems {
-		return nil
-	}
-	// The item may have been copied from a store in which the job had other periods.
-	return e.refuseChange(scheme{IDFields: before.IDFields, Per: perOf(first.Period)})
 }
 
 // RememberScheme records the scheme of a new job of rows. Of processes that race with different ones, one wins.
