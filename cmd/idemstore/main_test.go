@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"reflect"
 	"strconv"
 	"strings"
 	"syscall"
@@ -36,6 +38,9 @@ const (
 var binDir string
 
 func TestMain(m *testing.M) {
+	// The tests run an installed copy. Unless the command is linked in too, go test reuses its old results after a change.
+	fmt.Fprint(io.Discard, reflect.ValueOf(main).Pointer())
+
 	// Under nohup or `&` these are ignored, and the processes that the tests signal would inherit that.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(sig) {
