@@ -131,3 +131,18 @@ func TestKillingCompactLosesNothing(t *testing.T) {
 		require.EqualValues(t, n, stats.Completed)
 	}
 }
+
+func TestCopyReportsADamagedSchemeAsDamage(t *testing.T) {
+	s := newSandbox(t)
+	s.write("source.csv", "id\nA1\n")
+	s.write("target.csv", "id\nB1\n")
+	s.idemstore("each", "--key", "pay", "--id", "id", "source.csv", "--", "true").exits(0)
+	s.idemstore("each", "--db", "target.db", "--key", "pay", "--id", "id", "target.csv", "--", "true").exits(0)
+	s.idemstore("compact").exits(0)
+	s.write("store.db", strings.ReplaceAll(s.read("store.db"), `{"id":["id"]}`, `{"id":["iD"]}`))
+
+	out := s.idemstore("copy", "target.db").exits(exitNo)
+
+	assert.Contains(t, out, "Copied 1 record.")
+	assert.Contains(t, out, "left out 1 damaged record")
+}

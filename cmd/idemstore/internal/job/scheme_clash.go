@@ -1,10 +1,10 @@
 package job
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -13,7 +13,7 @@ import (
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
-// schemes holds the schemes of a store's jobs of rows, by [ItemKeys.Job]. An unreadable one is zero.
+// schemes holds the readable schemes of a store's jobs of rows, by [ItemKeys.Job].
 type schemes map[string]scheme
 
 // RequireSameSchemes fails if a job is in both stores with different schemes. In a store with the
@@ -27,11 +27,11 @@ func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) er
 	if err != nil {
 		return fmt.Errorf("reading the target: %w", err)
 	}
-	linesInSource, err := jobsWithOwnItems(ctx, source, target, inTarget.missingFrom(inSource))
+	linesInSource, err := jobsOfLines(ctx, source, target, inTarget)
 	if err != nil {
 		return err
 	}
-	linesInTarget, err := jobsWithOwnItems(ctx, target, source, inSource.missingFrom(inTarget))
+	linesInTarget, err := jobsOfLines(ctx, target, source, inSource)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) er
 		fmt.Fprintf(&details, "  %s: in the source %s; in the target %s\n", quote.ShellWord(nameOf(job)), inSource[job].describe(), inTarget[job].describe())
 	}
 	return fmt.Errorf("copied nothing, since the stores know a job's items in different ways, and those that are done would run again:\n%s"+
-		"Record them in one store with each --mark-done, run forget --job NAME --all on the other, and copy again", details.String())
+		"If such a job has no items in one of the stores, run forget --job NAME --all there, and copy again. Otherwise copy to a store of its own", details.String())
 }
 
 func schemesOf(ctx context.Context, store *idemstore.Store) (schemes, error) {
@@ -55,45 +55,38 @@ func schemesOf(ctx context.Context, store *idemstore.Store) (schemes, error) {
 		if err != nil && !errors.Is(err, idemstore.ErrCorrupt) {
 			return nil, err
 		}
-		if keys := namedJobOf(record.Key); keys.SchemeKey() == record.Key {
-			found[keys.Job], _ = parseScheme(record.Key, record.Result) // Each refuses to run a job whose scheme is unreadable.
+		keys := namedJobOf(record.Key)
+		if keys.SchemeKey() != record.Key {
+			continue
+		}
+		if stored, err := parseScheme(record.Key, record.Result); err == nil {
+			found[keys.Job] = stored
 		}
 	}
 	return found, nil
 }
 
-// missingFrom returns the readable schemes of the jobs for which other has none.
-func (s schemes) missingFrom(other schemes) schemes {
-	missing := schemes{}
-	for job, own := range s {
-		if _, found := other[job]; own.isOfRows() && !found {
-			missing[job] = own
-		}
-	}
-	return missing
-}
-
-// differingFrom returns the jobs that have a readable scheme in both, and not the same. Spelling counts,
+// differingFrom returns the jobs that have a scheme in both, and not the same. Spelling counts,
 // since only a list can show whether id and ID are one field.
 func (s schemes) differingFrom(other schemes) []string {
 	var jobs []string
 	for job, own := range s {
-		theirs := other[job]
+		theirs, inBoth := other[job]
 		same := slices.Equal(own.IDFields, theirs.IDFields) && own.Per == theirs.Per
-		if own.isOfRows() && theirs.isOfRows() && !same {
+		if inBoth && !same {
 			jobs = append(jobs, job)
 		}
 	}
 	return jobs
 }
 
-// jobsWithOwnItems returns those of the given jobs that have an item in store which other lacks.
-// Items that both have don't count, since a copy that was cut off can leave rows without their scheme.
-func jobsWithOwnItems(ctx context.Context, store, other *idemstore.Store, jobs schemes) ([]string, error) {
-	if len(jobs) == 0 {
-		return nil, nil
+// jobsOfLines returns the jobs that are of lines in store, and have a scheme in other.
+func jobsOfLines(ctx context.Context, store, other *idemstore.Store, inOther schemes) ([]string, error) {
+	undecided, err := jobsWithoutScheme(ctx, store, inOther)
+	if err != nil || len(undecided) == 0 {
+		return nil, err
 	}
-	found := map[string]bool{}
+	var jobs []string
 	for record, err := range store.List(ctx, idemstore.Filter{}) {
 		if errors.Is(err, idemstore.ErrCorrupt) {
 			continue
@@ -102,21 +95,52 @@ func jobsWithOwnItems(ctx context.Context, store, other *idemstore.Store, jobs s
 			return nil, err
 		}
 		keys := namedJobOf(record.Key)
-		if _, wanted := jobs[keys.Job]; !wanted || found[keys.Job] {
+		if !undecided[keys.Job] {
 			continue
 		}
 		if _, isItem := keys.Item(record); !isItem {
 			continue
 		}
-		_, err = other.Get(ctx, record.Key)
+		// A copy that was cut off can leave rows without their scheme.
+		isRow, err := mayBeCopiedFrom(ctx, other, record)
+		if err != nil {
+			return nil, err
+		}
+		if !isRow {
+			jobs = append(jobs, keys.Job)
+			delete(undecided, keys.Job)
+		}
+	}
+	return jobs, nil
+}
+
+// jobsWithoutScheme returns those of the jobs that have no scheme in store, not even a damaged one.
+func jobsWithoutScheme(ctx context.Context, store *idemstore.Store, jobs schemes) (map[string]bool, error) {
+	without := map[string]bool{}
+	for job := range jobs {
+		_, err := store.Get(ctx, ItemKeys{Job: job}.SchemeKey())
 		switch {
 		case errors.Is(err, idemstore.ErrNotFound):
-			found[keys.Job] = true
+			without[job] = true
 		case err != nil && !errors.Is(err, idemstore.ErrCorrupt):
 			return nil, err
 		}
 	}
-	return slices.Collect(maps.Keys(found)), nil
+	return without, nil
+}
+
+// mayBeCopiedFrom reports whether store has record's key for the same command, or has it damaged.
+func mayBeCopiedFrom(ctx context.Context, store *idemstore.Store, record idemstore.Record) (bool, error) {
+	original, err := store.Get(ctx, record.Key)
+	switch {
+	case errors.Is(err, idemstore.ErrNotFound):
+		return false, nil
+	case errors.Is(err, idemstore.ErrCorrupt):
+		return true, nil
+	case err != nil:
+		return false, err
+	}
+	return bytes.Equal(original.Fingerprint, record.Fingerprint), nil
 }
 
 // namedJobOf returns the keys of the job that key belongs to, if that is a job with a --key.
