@@ -54,14 +54,6 @@ func describeID(fields []string) string {
 	return description
 }
 
-// perOf returns the unit of the period with the given name, if there is one.
-func perOf(period string) string {
-	if period == "" {
-		return ""
-	}
-	return UnitOf(period).String()
-}
-
 func describePer(per string) string {
 	if per == "" {
 		return "without --per"
@@ -99,11 +91,11 @@ func (k ItemKeys) storedScheme(ctx context.Context, store *idemstore.Store) (sch
 }
 
 func (e Each) scheme() scheme {
-	fields := e.Source.idFields()
-	if fields == nil {
-		return scheme{}
+	s := scheme{IDFields: e.Source.idFields()}
+	if s.isOfRows() && e.Keys.Period != "" {
+		s.Per = UnitOf(e.Keys.Period).String()
 	}
-	return scheme{IDFields: fields, Per: perOf(e.Keys.Period)}
+	return s
 }
 
 // checkScheme fails unless the job is new or has had the same scheme.
