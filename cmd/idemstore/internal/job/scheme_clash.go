@@ -19,6 +19,13 @@ type schemes map[string]scheme
 // RequireSameSchemes fails if a job is in both stores with different schemes. In a store with the
 // records of both, the items that were done under one scheme would run again under the other.
 func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) error {
+	targetIsEmpty, err := isEmpty(ctx, target)
+	if err != nil {
+		return fmt.Errorf("reading the target: %w", err)
+	}
+	if targetIsEmpty {
+		return nil // This spares the usual copy, to a new store, a second reading of the source.
+	}
 	inSource, err := schemesOf(ctx, source)
 	if err != nil {
 		return fmt.Errorf("reading the source: %w", err)
@@ -47,6 +54,17 @@ func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) er
 	}
 	return fmt.Errorf("copied nothing, since the stores know a job's items in different ways, and those that are done would run again:\n%s"+
 		"If such a job has no items in one of the stores, run forget --job NAME --all there, and copy again. Otherwise copy to a store of its own", details.String())
+}
+
+// isEmpty reports whether store has no record, not even a damaged one.
+func isEmpty(ctx context.Context, store *idemstore.Store) (bool, error) {
+	for _, err := range store.List(ctx, idemstore.Filter{}) {
+		if errors.Is(err, idemstore.ErrCorrupt) {
+			return false, nil
+		}
+		return false, err
+	}
+	return true, nil
 }
 
 func schemesOf(ctx context.Context, store *idemstore.Store) (schemes, error) {
