@@ -235,10 +235,36 @@ func (m *mix) turn(c client, rng *rand.Rand) error {
 	}
 	key := m.borrow(rng)
 	defer m.giveBack(key)
-	r, err := c.get(key)
-	if err != nil || r.State == idemstore.InProgress {
+	return readAndChange(c, key, func(r idemstore.Record) error { return changeAtRandom(c, rng, key, r) })
+}
+
+// readAndChange passes the record of a key that nobody else is writing to change.
+//
+// The record can still move on in between. A sharer whose sync has failed shows that
+// commit only from its next turn at the file. The change may be refused for that
+// reason, and no other.
+func readAndChange(c client, key string, change func(idemstore.Record) error) error {
+	before, err := c.get(key)
+	if err != nil || before.State == idemstore.InProgress {
 		return err
 	}
+	failedWrites := c.ledger.untold(key)
+	refusal := change(before)
+	if !isAny(refusal, idemstore.ErrInterrupted, idemstore.ErrCompleted, idemstore.ErrNotFound) {
+		return refusal
+	}
+	after, err := c.get(key)
+	if err != nil {
+		return err
+	}
+	if factOf(after) != factOf(before) && slices.Contains(failedWrites, factOf(after)) {
+		return nil
+	}
+	return fmt.Errorf("%s was %v, and is %v: %w", key, factOf(before), factOf(after), refusal)
+}
+
+// changeAtRandom makes one of the changes that key's record allows.
+func changeAtRandom(c client, rng *rand.Rand, key string, r idemstore.Record) error {
 	ending := pick(rng, opComplete, opComplete, opAbort, opAbandon, "")
 	switch n := rng.IntN(4); {
 	case r.State != 0 && n == 0:

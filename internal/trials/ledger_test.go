@@ -102,6 +102,17 @@ func (l *ledger) allTold() map[string]int {
 	return maps.Clone(l.told)
 }
 
+// untold returns the facts of key that come after the last one that a caller was told of.
+func (l *ledger) untold(key string) []fact {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	facts := l.history[key]
+	if facts == nil {
+		return nil
+	}
+	return slices.Clone(facts[l.told[key]+1:])
+}
+
 // unsettled returns the keys whose last write has not been acknowledged.
 func (l *ledger) unsettled() (keys []string) {
 	l.mu.Lock()

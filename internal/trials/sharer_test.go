@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idemstore/idemstore"
 )
 
 // TestASharerReturnsToALappedLog has one process rest just after its checkpoint, while
@@ -46,6 +48,34 @@ func TestASharerReturnsToALappedLog(t *testing.T) {
 
 	f.disk.intercept(nil)
 	require.NoError(t, held.end(opComplete, "result"))
+	f.closeAll(clients)
+	f.cutNow()
+	f.verdict.requireClean(t)
+}
+
+// TestASharerFindsItsFailedCommit has a claim whose sync failed turn up at the sharer's
+// next turn, though the store was not reopened.
+func TestASharerFindsItsFailedCommit(t *testing.T) {
+	t.Parallel()
+	f := newFaultTrial(t, true)
+	clients := f.prepare()
+	failing, other := clients[0], clients[1]
+
+	f.disk.intercept(func(c change) syscall.Errno {
+		if c.kind == syncFrame {
+			return syscall.EIO
+		}
+		return 0
+	})
+	_, err := failing.begin(Request{Key: "key"}, 0)
+	require.ErrorIs(t, err, syscall.EIO)
+	f.disk.intercept(nil)
+
+	for _, c := range []client{other, failing} {
+		require.ErrorIs(t, c.call(Request{Op: opBegin, Key: "key"}).err(), idemstore.ErrInterrupted)
+	}
+	require.ErrorIs(t, failing.doTx(newKey(paidPrefix), "result"), syscall.EIO, "its writes stay refused")
+	require.NoError(t, other.doTx(newKey(paidPrefix), "result"))
 	f.closeAll(clients)
 	f.cutNow()
 	f.verdict.requireClean(t)
