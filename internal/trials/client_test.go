@@ -145,6 +145,9 @@ type mix struct {
 	excused []error
 	// splitPayments is a control: receipts get a commit of their own.
 	splitPayments bool
+	// lateCommits says that a failed commit can appear at any time. A sharer whose sync
+	// has failed shows that commit only from its next turn at the file.
+	lateCommits   bool
 	calls, failed atomic.Int64
 
 	mu   sync.Mutex
@@ -227,30 +230,27 @@ func (m *mix) turn(c client, rng *rand.Rand) error {
 		for i := range keys {
 			keys[i] = newKey("item/")
 		}
-		if slices.Contains(m.excused, error(syscall.ENOSPC)) {
-			// A batch that a failed write stops frees the items that it has claimed and not started.
+		if isAny(syscall.ENOSPC, m.excused...) || isAny(idemstore.ErrClosed, m.excused...) {
+			// A batch that a failed write or Close stops may free the items that it has claimed and not started.
 			return c.batch(keys, fmt.Sprint(rng.Uint64()), fact{})
 		}
 		return c.batch(keys, fmt.Sprint(rng.Uint64()))
 	}
 	key := m.borrow(rng)
 	defer m.giveBack(key)
-	return readAndChange(c, key, func(r idemstore.Record) error { return changeAtRandom(c, rng, key, r) })
+	return m.readAndChange(c, key, func(r idemstore.Record) error { return changeAtRandom(c, rng, key, r) })
 }
 
 // readAndChange passes the record of a key that nobody else is writing to change.
-//
-// The record can still move on in between. A sharer whose sync has failed shows that
-// commit only from its next turn at the file. The change may be refused for that
-// reason, and no other.
-func readAndChange(c client, key string, change func(idemstore.Record) error) error {
+// Only a late commit may get the change refused.
+func (m *mix) readAndChange(c client, key string, change func(idemstore.Record) error) error {
+	failedWrites := c.ledger.untold(key) // before the Get, since a peek may be told of one right after it
 	before, err := c.get(key)
 	if err != nil || before.State == idemstore.InProgress {
 		return err
 	}
-	failedWrites := c.ledger.untold(key)
 	refusal := change(before)
-	if !isAny(refusal, idemstore.ErrInterrupted, idemstore.ErrCompleted, idemstore.ErrNotFound) {
+	if !m.lateCommits || !isAny(refusal, idemstore.ErrInterrupted, idemstore.ErrCompleted, idemstore.ErrNotFound) {
 		return refusal
 	}
 	after, err := c.get(key)

@@ -37,6 +37,11 @@ func TestFullDisk(t *testing.T) {
 			require.NoError(t, clients[0].doTx(done, "result"))
 			held, err := clients[0].begin(Request{Key: newKey("held/")}, 0)
 			require.NoError(t, err)
+			// A sharer keeps the file from before the last Compact, and its room, until its next turn.
+			for _, c := range clients {
+				_, err := c.get(done)
+				require.NoError(t, err)
+			}
 
 			require.ErrorIs(t, os.WriteFile(ballast, make([]byte, (4+fills)<<20), 0o600), syscall.ENOSPC)
 			failed, stop := m.failed.Load(), m.start(rng, 8, clients...)

@@ -50,12 +50,13 @@ func TestPowerCutsOnAFailingDisk(t *testing.T) {
 		rng, faults := random(8), 0
 		o := newOutage(t, shared, rng)
 		o.mix.excused = append(o.mix.excused, syscall.ENOSPC, syscall.EIO)
+		o.mix.lateCommits = shared
 		o.disk.forgetful, o.writesPerRound = true, o.writesPerRound/2
 		// The store may answer a failed sync by writing the forgotten pages again, for the
 		// log and for a checkpoint beside it. If that fails as well, it has no means left.
 		spared := map[changeKind]int{}
 		o.fault = func(c change) syscall.Errno {
-			if spared[c.kind] > 0 {
+			if spared[c.kind] > 0 && c.name == storeName {
 				spared[c.kind]--
 				return 0
 			}

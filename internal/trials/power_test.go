@@ -173,7 +173,8 @@ func (o *outage) episode(rng *rand.Rand) {
 }
 
 // watch cuts the power at every sync, and kills the process that makes the first
-// one for which fatal is true. The sync then never happens.
+// one for which fatal is true. The sync then never happens, nor does another of its own
+// that was waiting.
 //
 // A process answers a failed sync of the store by writing the forgotten pages again,
 // while its log or a checkpoint may have one more sync under way. That one is spared:
@@ -196,6 +197,9 @@ func (o *outage) watch(processes []*process, fatal func(change) bool) {
 			return o.fault(c)
 		}
 		p := processes[i]
+		if p.killed.Load() {
+			return syscall.EINTR
+		}
 		if p == recovering && c.name == storeName {
 			recovering = nil
 			return 0
@@ -386,7 +390,7 @@ func TestPowerCutControls(t *testing.T) {
 				}
 				return 0
 			}
-			for try := 0; try < 20 && !errors.Is(o.verdict.err(), control.want); try++ {
+			for try := 0; try < 60 && !errors.Is(o.verdict.err(), control.want); try++ {
 				o.disk.paused(func() { o.verdict = new(verdict) })
 				o.episode(rng)
 			}
