@@ -132,17 +132,25 @@ func TestKillingCompactLosesNothing(t *testing.T) {
 	}
 }
 
-func TestCopyReportsADamagedSchemeAsDamage(t *testing.T) {
+func TestCopyRefusesAJobWhoseSchemeCannotBeCompared(t *testing.T) {
 	s := newSandbox(t)
-	s.write("source.csv", "id\nA1\n")
-	s.write("target.csv", "id\nB1\n")
-	s.idemstore("each", "--key", "pay", "--id", "id", "source.csv", "--", "true").exits(0)
-	s.idemstore("each", "--db", "target.db", "--key", "pay", "--id", "id", "target.csv", "--", "true").exits(0)
+	s.write("list.csv", "id,name\nA1,Ada\n")
+	s.write("other.csv", "id,name\nB1,Bo\n")
+	s.idemstore("each", "--key", "pay", "--id", "id", "list.csv", "--", "true").exits(0)
+	s.idemstore("each", "--db", "sound.db", "--key", "pay", "--id", "name", "other.csv", "--", "true").exits(0)
 	s.idemstore("compact").exits(0)
 	s.write("store.db", strings.ReplaceAll(s.read("store.db"), `{"id":["id"]}`, `{"id":["iD"]}`))
+	s.idemstore("repair", "repaired.db").exits(0)
 
-	out := s.idemstore("copy", "target.db").exits(exitNo)
+	for _, damaged := range []string{"store.db", "repaired.db"} {
+		out := s.idemstore("copy", "--db", damaged, "sound.db").exits(exitFailure)
+		assert.Contains(t, out, "pay: in the source by id fields whose record is damaged; in the target by --id name")
+		out = s.idemstore("copy", "--db", "sound.db", damaged).exits(exitFailure)
+		assert.Contains(t, out, "in the target by id fields whose record is damaged")
+	}
+	assert.NotContains(t, s.idemstore("list", "--db", "sound.db").exits(0), "A1")
 
+	out := s.idemstore("copy", "new.db").exits(exitNo)
 	assert.Contains(t, out, "Copied 1 record.")
 	assert.Contains(t, out, "left out 1 damaged record")
 }

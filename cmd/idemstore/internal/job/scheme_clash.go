@@ -13,11 +13,11 @@ import (
 	"github.com/idemstore/idemstore/cmd/idemstore/internal/quote"
 )
 
-// schemes holds the readable schemes of a store's jobs of rows, by [ItemKeys.Job].
+// schemes holds the schemes of a store's jobs of rows, by [ItemKeys.Job]. A damaged one is zero.
 type schemes map[string]scheme
 
-// RequireSameSchemes fails if a job is in both stores with different schemes. In a store with the
-// records of both, the items that were done under one scheme would run again under the other.
+// RequireSameSchemes fails if a job is in both stores with different schemes, or with a damaged one. In a
+// store with the records of both, the items that were done under one scheme would run again under the other.
 func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) error {
 	targetIsEmpty, err := isEmpty(ctx, target)
 	if err != nil {
@@ -34,11 +34,17 @@ func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) er
 	if err != nil {
 		return fmt.Errorf("reading the target: %w", err)
 	}
-	linesInSource, err := jobsOfLines(ctx, source, target, inTarget)
+	if err := inSource.addDamaged(ctx, source, inTarget); err != nil {
+		return fmt.Errorf("reading the source: %w", err)
+	}
+	if err := inTarget.addDamaged(ctx, target, inSource); err != nil {
+		return fmt.Errorf("reading the target: %w", err)
+	}
+	linesInSource, err := jobsOfLines(ctx, source, target, inTarget.missingFrom(inSource))
 	if err != nil {
 		return err
 	}
-	linesInTarget, err := jobsOfLines(ctx, target, source, inSource)
+	linesInTarget, err := jobsOfLines(ctx, target, source, inSource.missingFrom(inTarget))
 	if err != nil {
 		return err
 	}
@@ -50,9 +56,9 @@ func RequireSameSchemes(ctx context.Context, source, target *idemstore.Store) er
 	slices.Sort(clashing)
 	var details strings.Builder
 	for _, job := range clashing {
-		fmt.Fprintf(&details, "  %s: in the source %s; in the target %s\n", quote.ShellWord(nameOf(job)), inSource[job].describe(), inTarget[job].describe())
+		fmt.Fprintf(&details, "  %s: in the source %s; in the target %s\n", quote.ShellWord(nameOf(job)), inSource.describe(job), inTarget.describe(job))
 	}
-	return fmt.Errorf("copied nothing, since the stores know a job's items in different ways, and those that are done would run again:\n%s"+
+	return fmt.Errorf("copied nothing, since the stores may know a job's items in different ways, and those that are done would then run again:\n%s"+
 		"If such a job has no items in one of the stores, run forget --job NAME --all there, and copy again. Otherwise copy to a store of its own", details.String())
 }
 
@@ -67,6 +73,7 @@ func isEmpty(ctx context.Context, store *idemstore.Store) (bool, error) {
 	return true, nil
 }
 
+// schemesOf returns the schemes that can be read.
 func schemesOf(ctx context.Context, store *idemstore.Store) (schemes, error) {
 	found := schemes{}
 	for record, err := range store.List(ctx, idemstore.Filter{}) {
@@ -84,6 +91,32 @@ func schemesOf(ctx context.Context, store *idemstore.Store) (schemes, error) {
 	return found, nil
 }
 
+// addDamaged adds those of the other store's jobs whose scheme is damaged in store. It asks for each
+// by its key, since a list does not name a damaged record.
+func (s schemes) addDamaged(ctx context.Context, store *idemstore.Store, other schemes) error {
+	for job := range other.missingFrom(s) {
+		_, err := store.Get(ctx, ItemKeys{Job: job}.SchemeKey())
+		switch {
+		case err == nil, errors.Is(err, idemstore.ErrCorrupt): // After a repair, the record is there without its result.
+			s[job] = scheme{}
+		case !errors.Is(err, idemstore.ErrNotFound):
+			return err
+		}
+	}
+	return nil
+}
+
+// missingFrom returns the jobs that have no scheme in other.
+func (s schemes) missingFrom(other schemes) map[string]bool {
+	missing := map[string]bool{}
+	for job := range s {
+		if _, inBoth := other[job]; !inBoth {
+			missing[job] = true
+		}
+	}
+	return missing
+}
+
 // differingFrom returns the jobs that have a scheme in both, and not the same. Spelling counts,
 // since only a list can show whether id and ID are one field.
 func (s schemes) differingFrom(other schemes) []string {
@@ -98,11 +131,10 @@ func (s schemes) differingFrom(other schemes) []string {
 	return jobs
 }
 
-// jobsOfLines returns the jobs that are of lines in store, and have a scheme in other.
-func jobsOfLines(ctx context.Context, store, other *idemstore.Store, inOther schemes) ([]string, error) {
-	undecided, err := jobsWithoutScheme(ctx, store, inOther)
-	if err != nil || len(undecided) == 0 {
-		return nil, err
+// jobsOfLines returns those of the undecided jobs that are of lines in store, and takes them out of undecided.
+func jobsOfLines(ctx context.Context, store, other *idemstore.Store, undecided map[string]bool) ([]string, error) {
+	if len(undecided) == 0 {
+		return nil, nil
 	}
 	var jobs []string
 	for record, err := range store.List(ctx, idemstore.Filter{}) {
@@ -130,21 +162,6 @@ func jobsOfLines(ctx context.Context, store, other *idemstore.Store, inOther sch
 		}
 	}
 	return jobs, nil
-}
-
-// jobsWithoutScheme returns those of the jobs that have no scheme in store, not even a damaged one.
-func jobsWithoutScheme(ctx context.Context, store *idemstore.Store, jobs schemes) (map[string]bool, error) {
-	without := map[string]bool{}
-	for job := range jobs {
-		_, err := store.Get(ctx, ItemKeys{Job: job}.SchemeKey())
-		switch {
-		case errors.Is(err, idemstore.ErrNotFound):
-			without[job] = true
-		case err != nil && !errors.Is(err, idemstore.ErrCorrupt):
-			return nil, err
-		}
-	}
-	return without, nil
 }
 
 // mayBeCopiedFrom reports whether store has record's key for the same command, or has it damaged.
@@ -177,9 +194,14 @@ func nameOf(job string) string {
 	return name
 }
 
-func (s scheme) describe() string {
-	if !s.isOfRows() {
+// describe says how the store knows a job's items.
+func (s schemes) describe(job string) string {
+	stored, isOfRows := s[job]
+	switch {
+	case !isOfRows:
 		return describeID(nil)
+	case stored.IDFields == nil:
+		return "by id fields whose record is damaged"
 	}
-	return describeID(s.IDFields) + ", " + describePer(s.Per)
+	return describeID(stored.IDFields) + ", " + describePer(stored.Per)
 }
