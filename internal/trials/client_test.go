@@ -179,10 +179,12 @@ func (m *mix) start(rng *rand.Rand, workers int, clients ...client) (stop func()
 	return func() { stopping.Store(true); all.Wait() }
 }
 
+func (m *mix) excuses(err error) bool { return isAny(err, m.excused...) }
+
 func (m *mix) judge(c client, err error) error {
 	if err != nil {
 		m.failed.Add(1)
-		if !isAny(err, m.excused...) {
+		if !m.excuses(err) {
 			c.verdict.report(errWrongReply, "%v", err)
 		}
 	}
@@ -230,7 +232,7 @@ func (m *mix) turn(c client, rng *rand.Rand) error {
 		for i := range keys {
 			keys[i] = newKey("item/")
 		}
-		if isAny(syscall.ENOSPC, m.excused...) || isAny(idemstore.ErrClosed, m.excused...) {
+		if m.excuses(syscall.ENOSPC) || m.excuses(idemstore.ErrClosed) {
 			// A batch that a failed write or Close stops may free the items that it has claimed and not started.
 			return c.batch(keys, fmt.Sprint(rng.Uint64()), fact{})
 		}
@@ -238,18 +240,18 @@ func (m *mix) turn(c client, rng *rand.Rand) error {
 	}
 	key := m.borrow(rng)
 	defer m.giveBack(key)
-	return m.readAndChange(c, key, func(r idemstore.Record) error { return changeAtRandom(c, rng, key, r) })
+	return m.readAndChange(c, rng, key)
 }
 
-// readAndChange passes the record of a key that nobody else is writing to change.
+// readAndChange reads a key that nobody else is writing, and changes it as its record allows.
 // Only a late commit may get the change refused.
-func (m *mix) readAndChange(c client, key string, change func(idemstore.Record) error) error {
+func (m *mix) readAndChange(c client, rng *rand.Rand, key string) error {
 	failedWrites := c.ledger.untold(key) // before the Get, since a peek may be told of one right after it
 	before, err := c.get(key)
 	if err != nil || before.State == idemstore.InProgress {
 		return err
 	}
-	refusal := change(before)
+	refusal := changeAtRandom(c, rng, key, before)
 	if !m.lateCommits || !isAny(refusal, idemstore.ErrInterrupted, idemstore.ErrCompleted, idemstore.ErrNotFound) {
 		return refusal
 	}
